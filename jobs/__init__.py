@@ -1,0 +1,18 @@
+"""The applications. Each is imported on first use, so that `--help` does not wait for Arrow."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mpilb.jobs.pfp.job import mine
+    from mpilb.jobs.pfp.quest import generate_baskets
+
+__all__ = ["generate_baskets", "mine"]
+
+_MODULES = {"generate_baskets": "pfp.quest", "mine": "pfp.job"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'mpilb.jobs' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Frequent-itemset mining by Parallel FP-Growth. `job.py` has the graph."""

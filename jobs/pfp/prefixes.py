@@ -1,0 +1,61 @@
+"""The stage gen: send each group the part of each basket that it needs."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from mpilb import kernels
+from mpilb.api import current_unit
+from mpilb.jobs.pfp.baskets import Baskets
+from mpilb.jobs.pfp.ranking import Ranking
+
+_SLICE_ITEMS = 1 << 21
+_LEAST_ROUND_ITEMS, _MOST_ROUND_ITEMS = 1 << 20, 1 << 23
+_BYTES_PER_ROUND_ITEM = 32
+
+
+def cut_prefixes(batch: pa.RecordBatch, ranking: Ranking) -> Iterator[list[pa.RecordBatch]]:
+    """Yields rounds of a bounded size, since a long basket is copied to many groups."""
+    baskets = Baskets.of(batch)
+    rank_of_code = ranking.ranks_of(baskets.names)
+    room = current_unit().free_bytes() // _BYTES_PER_ROUND_ITEM
+    round_items = min(max(room, _LEAST_ROUND_ITEMS), _MOST_ROUND_ITEMS)
+    edges = baskets.offsets.searchsorted(range(_SLICE_ITEMS, len(baskets.codes), _SLICE_ITEMS))
+    for first, last in itertools.pairwise([0, *edges, batch.num_rows]):
+        rows, row_ends = _recode(baskets.offsets[first : last + 1], baskets.codes, rank_of_code)
+        yield from _deal(rows, row_ends, ranking, round_items)
+
+
+def _recode(
+    offsets: np.ndarray, codes: np.ndarray, rank_of_code: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    size = offsets[-1] - offsets[0] + len(offsets) + kernels.machine.LANES
+    unsorted, rows = np.empty((2, size), rank_of_code.dtype)
+    last_seen, row_ends = np.zeros(len(rank_of_code), np.uint32), np.empty(len(offsets), np.uint32)
+    count = kernels.recoding.recode(
+        offsets, codes, rank_of_code, last_seen, unsorted, rows, row_ends
+    )
+    return rows, row_ends[:count]
+
+
+def _deal(
+    rows: np.ndarray, row_ends: np.ndarray, ranking: Ranking, round_items: int
+) -> Iterator[list[pa.RecordBatch]]:
+    recoding, group_of_rank = kernels.recoding, ranking.group_of_rank
+    cuts = np.empty(2 * len(rows), np.uint32)
+    done = 0
+    while done < len(row_ends):
+        sizes = np.zeros(ranking.groups, np.int64)
+        start = int(row_ends[done - 1]) if done else 0
+        more, count = recoding.find_cuts(
+            rows, row_ends[done:], start, group_of_rank, round_items, cuts, sizes
+        )
+        done += more
+        rooms = sizes + kernels.machine.LANES
+        starts = np.cumsum(rooms) - rooms
+        shares = np.empty(rooms.sum(), rows.dtype)
+        recoding.copy_cuts(rows, cuts[: 2 * count], group_of_rank, starts.copy(), shares)
+        whole = pa.record_batch({"rank": shares})
+        yield [whole.slice(*place) for place in zip(starts.tolist(), sizes.tolist(), strict=True)]

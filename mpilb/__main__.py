@@ -1,0 +1,5 @@
+"""`python -m mpilb`."""
+
+from mpilb.cli.main import main
+
+main()

@@ -1,0 +1,86 @@
+"""A job's graph while it is being described."""
+
+import graphlib
+import pickle
+from dataclasses import dataclass, field
+from typing import Any
+
+import cloudpickle
+
+from mpilb.errors import InputError
+from mpilb.formats.source import Source
+from mpilb.graph import Channel, Graph, Route, Split, Stage
+from mpilb.unit import Program
+
+
+@dataclass(eq=False)
+class DraftStage:
+    name: str
+    program: Program
+    source: Source | None = None
+    folds: bool = False
+    reads: list[int] = field(default_factory=list)
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.stages: list[DraftStage] = []
+        self._channels: list[tuple[DraftStage, Route]] = []
+
+    @property
+    def sources(self) -> list[Source]:
+        return [stage.source for stage in self.stages if stage.source]
+
+    def add_stage(self, stage: DraftStage) -> DraftStage:
+        self.stages.append(stage)
+        return stage
+
+    def add_channel(self, producer: DraftStage, route: Route) -> int:
+        self._channels.append((producer, route))
+        return len(self._channels) - 1
+
+    def check(self) -> None:
+        """Raise now whatever `compile` would, so that no rank has to start for it."""
+        for stage in self._in_order():
+            _pickle(stage, stage.program)
+
+    def compile(self, workers: int, result: int) -> Graph:
+        order = self._in_order()
+        stages = tuple(
+            Stage(
+                stage.name,
+                _pickle(stage, stage.program),
+                _splits(stage, workers),
+                tuple(dict.fromkeys(stage.reads)),
+                stage.folds,
+            )
+            for stage in order
+        )
+        channels = tuple(Channel(order.index(stage), route) for stage, route in self._channels)
+        return Graph(stages, channels, result)
+
+    def _in_order(self) -> list[DraftStage]:
+        producers = {
+            stage: [self._channels[channel][0] for channel in stage.reads] for stage in self.stages
+        }
+        try:
+            return list(graphlib.TopologicalSorter(producers).static_order())
+        except graphlib.CycleError as error:
+            cycle = " -> ".join(stage.name for stage in error.args[1])
+            raise InputError(
+                f"a stage needs a broadcast that is made from its own output ({cycle}). "
+                "Call keep() before the step that takes the broadcast."
+            ) from None
+
+
+def _splits(stage: DraftStage, workers: int) -> tuple[Split, ...]:
+    splits = stage.source.splits(workers) if stage.source else ()
+    return tuple(Split(_pickle(stage, split), size_bytes) for split, size_bytes in splits)
+
+
+def _pickle(stage: DraftStage, value: Any) -> bytes:
+    try:
+        pickled: bytes = cloudpickle.dumps(value)
+    except (pickle.PicklingError, TypeError) as error:
+        raise InputError(f"stage '{stage.name}' cannot be sent to the workers: {error}") from None
+    return pickled

@@ -1,0 +1,1 @@
+"""The `mpilb` command. Jobs add their own commands through entry points."""

@@ -1,0 +1,67 @@
+"""Put the commands together, and turn failures into one message and an exit status."""
+
+import sys
+from importlib.metadata import entry_points, version
+from typing import Annotated
+
+import typer
+
+from mpilb.errors import MpilbError
+from mpilb.launch.environment import launched_as
+
+_GROUPS = {
+    "generate": ("mpilb.generators", "Make synthetic input."),
+    "run": ("mpilb.samples", "Run a sample job."),
+}
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"mpilb {version('mpilb')}")
+        raise typer.Exit
+
+
+def _root(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Data jobs on MPI clusters that keep every worker busy."""
+
+
+def build_app() -> typer.Typer:
+    installed = entry_points()
+
+    def group(name: str, description: str | None) -> typer.Typer:
+        app = typer.Typer(
+            help=description,
+            no_args_is_help=True,
+            add_completion=False,
+            rich_markup_mode=None,
+            pretty_exceptions_enable=False,
+            context_settings={"help_option_names": ["-h", "--help"]},
+        )
+        for entry in installed.select(group=name):
+            app.command(entry.name)(entry.load())
+        return app
+
+    app = group("mpilb.commands", None)
+    app.callback()(_root)
+    for command, (name, description) in _GROUPS.items():
+        app.add_typer(group(name, description), name=command)
+    return app
+
+
+def main() -> None:
+    try:
+        if launched_as():
+            # Only rank 0 comes back to read the options, so any complaint is printed once.
+            from mpilb.launch.world import join_world
+
+            join_world()
+        build_app()(prog_name="mpilb")
+    except MpilbError as error:
+        print(f"mpilb: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,17 @@
+"""The ways in which a job can end badly, each with the exit status of its command."""
+
+
+class MpilbError(Exception):
+    """A failure whose message tells the user all there is to know."""
+
+    exit_status = 1
+
+
+class InputError(MpilbError):
+    """Bad options or bad input. Running the job again would fail again."""
+
+    exit_status = 2
+
+
+class JobError(MpilbError):
+    """The job's code raised an exception, or the cluster could not finish the job."""

@@ -1,0 +1,141 @@
+"""A worker's computing thread: runs attempts, and folds partial input when it has none."""
+
+import errno
+import socket
+import sys
+import threading
+import time
+import traceback
+from collections import deque
+
+from mpilb import kernels
+from mpilb.channels.inputs import UnreadableError
+from mpilb.errors import JobError, MpilbError
+from mpilb.graph import Route
+from mpilb.kernels.cache import compile_once
+from mpilb.messages import MASTER, Crashed, Failure, Notice, Outcome, Retire, Run, Send, Unreadable
+from mpilb.unit import CURRENT, Dropped, JobState, Unit
+
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS)
+_NO_ATTEMPT = -1
+
+
+class Executor:
+    """The thread that receives messages calls the public methods."""
+
+    def __init__(self, rank: int, send: Send) -> None:
+        self._rank, self._send = rank, send
+        self._changed = threading.Condition()
+        self._units: deque[Unit] = deque()  # the first one is running
+        self._to_fold: dict[tuple[int, int], Unit] = {}
+        self._checked: JobState | None = None
+        self._busy_s = 0.0
+        threading.Thread(target=self._loop, name="compute", daemon=True).start()
+
+    def submit(self, job: JobState, run: Run) -> None:
+        with self._changed:
+            self._to_fold.pop((run.stage, run.index), None)
+            self._units.append(Unit(job, run))
+            self._changed.notify()
+
+    def fold_ahead(self, job: JobState, stage: int, partitions: list[int]) -> None:
+        with self._changed:
+            for index in partitions:
+                run = Run(_NO_ATTEMPT, stage, index, b"", None, [], {})
+                self._to_fold[stage, index] = Unit(job, run)
+            self._changed.notify()
+
+    def find(self, attempt: int) -> Unit | None:
+        with self._changed:
+            wanted = (unit for unit in self._units if not unit.dropped)
+            return next((unit for unit in wanted if unit.run.attempt == attempt), None)
+
+    def close_job(self) -> float:
+        """Drop all work. Returns the time that was spent on it."""
+        with self._changed:
+            for unit in self._units:
+                unit.dropped = True
+            self._to_fold.clear()
+            self._checked = None
+            busy_s, self._busy_s = self._busy_s, 0.0
+            return busy_s
+
+    def _loop(self) -> None:
+        try:
+            self._warm_up()
+        except Exception:  # The first unit tries again, and reports the cause.
+            pass
+        while True:
+            self._step()
+
+    def _warm_up(self) -> None:
+        compile_once(lambda text: self._send(MASTER, Notice(text)))
+        _ = kernels.partitioning  # Loading any kernel starts numba, which is most of our memory.
+
+    def _step(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._units or self._to_fold)
+            unit = self._units[0] if self._units else self._to_fold.popitem()[1]
+        started_s, token = time.monotonic(), CURRENT.set(unit)
+        outcome = self._fold(unit) if unit.run.attempt == _NO_ATTEMPT else self._attempt(unit)
+        CURRENT.reset(token)
+        with self._changed:
+            if unit.run.attempt != _NO_ATTEMPT:
+                self._units.popleft()
+            if not unit.dropped:
+                self._busy_s += time.monotonic() - started_s
+                if outcome:
+                    self._send(MASTER, outcome)
+
+    def _attempt(self, unit: Unit) -> Outcome | None:
+        attempt = unit.run.attempt
+        try:
+            unit.check()
+            self._make_room(unit)
+            return unit.commit(unit.job.program(unit.run.stage).run(unit))
+        except Dropped:
+            return None
+        except UnreadableError as error:
+            return Unreadable(attempt, error.shards)
+        except MpilbError as error:
+            return Crashed(attempt, Failure.of(error))
+        except BaseException as error:
+            where = f"rank {self._rank} on {socket.gethostname()}"
+            if isinstance(error, OSError) and error.errno in _DISK_FAULTS:
+                reason = f"{where} cannot use its scratch folder {unit.job.folder.parent}: {error}"
+                return Retire(attempt, reason)
+            stage = unit.job.spec.graph.stages[unit.run.stage].name
+            text = f"stage '{stage}' failed in {where}:\n{traceback.format_exc().rstrip()}"
+            return Crashed(attempt, Failure.of(JobError(text)))
+
+    def _make_room(self, unit: Unit) -> None:
+        job = unit.job
+        if job is not self._checked:
+            self._warm_up()
+            job.budget.check()
+            sys.path += [entry for entry in job.spec.import_path if entry not in sys.path]
+            self._checked = job
+        job.cache(unit.run.stage)
+        if job.folds and not job.budget.is_ample():
+            job.folds = {key: fold for key, fold in job.folds.items() if key == _key(unit)}
+
+    def _fold(self, unit: Unit) -> None:
+        """Add one producer to one partition, so that upstream work never waits for long."""
+        job = unit.job
+        [channel] = job.spec.graph.reads(unit.run.stage, Route.SHUFFLE)
+        try:
+            self._make_room(unit)
+            held = job.folds[_key(unit)].producers if _key(unit) in job.folds else set()
+            shards = [shard for shard in job.inputs.shards(channel) if shard.unit not in held]
+            arrived = shards and job.inputs.fetcher.request(shards[:1], [unit.index])[0].done()
+            if arrived and job.budget.is_ample():
+                job.folds[_key(unit)] = unit.fold(channel, most_shards=1)
+                with self._changed:
+                    if self._checked is job:
+                        self._to_fold[_key(unit)] = unit
+        except BaseException:  # A fold is only a cache. The attempt will meet the same error.
+            pass
+
+
+def _key(unit: Unit) -> tuple[int, int]:
+    return unit.run.stage, unit.index

@@ -1,0 +1,79 @@
+"""Results as Parquet, compressed with Snappy."""
+
+import io
+import os
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mpilb.formats.parquet_footer import shift_offsets
+from mpilb.formats.sink import Sink, Writer, append_file
+from mpilb.memory import MB
+
+_MAGIC = b"PAR1"
+_ROW_GROUP_BYTES = 16 * MB
+
+
+class Parquet(Sink):
+    name = "parquet"
+    suffixes = (".parquet", ".pq")
+
+    def open(self, path: Path, schema: pa.Schema) -> Writer:
+        return _ParquetWriter(path, schema)
+
+    def join(self, parts: list[Path], path: Path) -> None:
+        """Copies the row groups as they are, so that the encoding stays parallel."""
+        joined = None
+        with path.open("wb") as target:
+            target.write(_MAGIC)
+            for part in parts:
+                metadata = _append_row_groups(part, target)
+                if joined is None:
+                    joined = metadata
+                else:
+                    joined.append_row_groups(metadata)
+            assert joined is not None
+            footer = io.BytesIO()
+            joined.write_metadata_file(footer)
+            target.write(footer.getbuffer()[len(_MAGIC) :])
+            target.truncate()
+
+
+def _append_row_groups(part: Path, target: BinaryIO) -> pq.FileMetaData:
+    """Leaves the target at the end of the row groups, and returns their metadata for that place."""
+    shift = target.tell() - len(_MAGIC)
+    append_file(part, target, len(_MAGIC))
+    with part.open("rb") as source:
+        source.seek(-8, os.SEEK_END)
+        size = int.from_bytes(source.read(4), "little")
+        target.seek(shift + source.seek(-8 - size, os.SEEK_END))
+        footer = shift_offsets(source.read(size), shift)
+    return pq.read_metadata(
+        io.BytesIO(_MAGIC + footer + len(footer).to_bytes(4, "little") + _MAGIC)
+    )
+
+
+class _ParquetWriter:
+    """Collects small batches into row groups of a useful size."""
+
+    def __init__(self, path: Path, schema: pa.Schema) -> None:
+        self._writer = pq.ParquetWriter(path, schema, write_statistics=False)
+        self._batches: list[pa.RecordBatch] = []
+        self._size_bytes = 0
+
+    def write_batch(self, batch: pa.RecordBatch) -> None:
+        self._batches.append(batch)
+        self._size_bytes += batch.nbytes
+        if self._size_bytes >= _ROW_GROUP_BYTES:
+            self._flush()
+
+    def close(self) -> None:
+        self._flush()
+        self._writer.close()
+
+    def _flush(self) -> None:
+        if any(batch.num_rows for batch in self._batches):
+            self._writer.write_table(pa.Table.from_batches(self._batches))
+        self._batches, self._size_bytes = [], 0

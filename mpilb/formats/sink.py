@@ -1,0 +1,32 @@
+"""What a format must do to hold results: write a part, and join parts into one file."""
+
+import shutil
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+import pyarrow as pa
+
+
+class Writer(Protocol):
+    def write_batch(self, batch: pa.RecordBatch) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Sink(ABC):
+    name: str
+    suffixes: tuple[str, ...]
+
+    @abstractmethod
+    def open(self, path: Path, schema: pa.Schema) -> Writer: ...
+
+    @abstractmethod
+    def join(self, parts: list[Path], path: Path) -> None:
+        """There is at least one part."""
+
+
+def append_file(part: Path, target: BinaryIO, skip_bytes: int = 0) -> None:
+    with part.open("rb") as source:
+        source.seek(skip_bytes)
+        shutil.copyfileobj(source, target, 1 << 20)

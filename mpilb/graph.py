@@ -1,0 +1,74 @@
+"""A job as plain data: stages linked by channels. Its functions are opaque bytes."""
+
+from enum import Enum
+
+from msgspec import Struct
+
+
+class Route(Enum):
+    """Which of a channel's rows a unit reads."""
+
+    SHUFFLE = "shuffle"  # one partition, from every producer
+    ONE_TO_ONE = "one-to-one"  # all that one producer wrote
+    BROADCAST = "broadcast"  # all of them, as a parameter
+    PARTS = "parts"  # all of them, as files in the staging folder, which outlive their writer
+
+
+class Balance(Enum):
+    """How far partitions may leave the worker that they were dealt to."""
+
+    DYNAMIC = "dynamic"
+    PAPER = "paper"
+    STATIC = "static"
+
+
+class Channel(Struct, frozen=True):
+    producer: int
+    route: Route
+
+
+class Split(Struct, frozen=True):
+    """A piece of a source, and the hosts that can read it from their own disks."""
+
+    piece: bytes
+    size_bytes: int
+    hosts: tuple[str, ...] = ()
+
+
+class Stage(Struct, frozen=True):
+    """Its units are its splits if it has any, and otherwise come of the channels it reads."""
+
+    name: str
+    program: bytes = b""
+    splits: tuple[Split, ...] = ()
+    reads: tuple[int, ...] = ()
+    folds: bool = False
+
+
+class Graph(Struct, frozen=True):
+    """Every stage comes after those it reads from. `result` is the channel that is published."""
+
+    stages: tuple[Stage, ...]
+    channels: tuple[Channel, ...]
+    result: int
+
+    def reads(self, stage: int, *routes: Route) -> list[int]:
+        return [read for read in self.stages[stage].reads if self.channels[read].route in routes]
+
+
+class Plan(Struct, frozen=True):
+    """What a job may base its choices on. A rerun sees the same, whichever worker runs it."""
+
+    workers: int
+    memory_bytes: int
+    input_bytes: int
+    partitions: int | None
+
+
+class Output(Struct, frozen=True):
+    """Where the result goes: one file, or a folder of parts that end in `suffix`."""
+
+    path: str
+    suffix: str
+    folder: bool
+    overwrite: bool

@@ -1,0 +1,40 @@
+"""The compiled inner loops: arrays in, arrays out.
+
+`kernels.name` imports a module, and numba with it, on first use. So the launcher can describe a
+job, and pickle its functions, without waiting for either.
+"""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mpilb.kernels import (
+        flat,
+        machine,
+        partitioning,
+        quest,
+        recoding,
+        search,
+        tokens,
+        vocabulary,
+        workspace,
+    )
+
+__all__ = [
+    "flat",
+    "machine",
+    "partitioning",
+    "quest",
+    "recoding",
+    "search",
+    "tokens",
+    "vocabulary",
+    "workspace",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in __all__:
+        raise AttributeError(name)
+    return importlib.import_module(f"{__name__}.{name}")

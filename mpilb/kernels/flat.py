@@ -1,0 +1,106 @@
+"""The flat form: rows laid end to end, with a list of each item's occurrences.
+
+It shares nothing between rows, so it costs nothing to build. That makes it the form for sparse
+data, and for a group as it arrives.
+"""
+
+from typing import Any
+
+from mpilb.kernels.jit import Bytes, In, Int64s, Ranks, kernel, routine
+from mpilb.kernels.machine import (
+    LANES,
+    copy_lanes,
+    index,
+    lanes_below,
+    low_bits,
+    lowest_bit,
+    prefetch,
+    signed,
+)
+from mpilb.kernels.workspace import FLAT, Workspace
+
+_PREFETCH_DISTANCE = 16
+
+
+@routine
+def _lanes_within(rows: Ranks, at: int, size: int, low: int, high: int) -> int:
+    inside = low_bits(min(LANES, size - at))
+    return lanes_below(rows, at, high) & ~lanes_below(rows, at, low) & inside
+
+
+@kernel
+def index_rows(work: Workspace, size: int, low: int, high: int, perfect: int) -> None:
+    """Make `work.rows[:size]` the root, with the items from `low` up to `high` as its children.
+
+    The rows hold only items that are frequent there.
+    """
+    rows, counts = work.rows, work.counts
+    for at in range(0, size, LANES):
+        lanes = _lanes_within(rows, at, size, low, high)
+        while lanes:
+            counts[rows[index(at + lowest_bit(lanes))]] += 1
+            lanes &= lanes - 1
+    children = start = 0
+    for item in range(low, high):
+        if counts[item]:
+            child = work.children[children]
+            child.item, child.support, child.link = item, counts[item], start
+            counts[item], start, children = start, start + counts[item], children + 1
+    for at in range(0, size, LANES):
+        lanes = _lanes_within(rows, at, size, low, high)
+        while lanes:
+            place = at + lowest_bit(lanes)
+            item = rows[index(place)]
+            work.occurrences[counts[item]] = place + 1
+            counts[item] += 1
+            lanes &= lanes - 1
+    for item in range(low, high):
+        counts[item] = 0
+    root = work.frames[work.cursor[0].root]
+    root.form, root.perfect = FLAT, perfect
+    root.first_child, root.next_child, root.end_child = 0, 0, children
+    root.first_mask, root.end_mask, root.end_node = 0, 0, 1
+
+
+@routine
+def project(work: Workspace, child: Any) -> tuple[int, int]:
+    """Gather a child's prefixes into the projection. Returns its size and number of rows."""
+    rows, projection = work.rows, work.projection
+    starts = work.occurrences[child.link : child.link + child.support]
+    size = 0
+    for row in range(len(starts)):
+        prefetch(rows, starts[index(min(row + _PREFETCH_DISTANCE, len(starts) - 1))])
+        at = signed(starts[row])
+        while True:
+            copy_lanes(rows, at, projection, size)
+            ends = lanes_below(rows, at, 1)
+            if ends:
+                break
+            at, size = at + LANES, size + LANES
+        size += lowest_bit(ends) + 1
+    return size, len(starts)
+
+
+@kernel
+def measure_rows(rows: In[Ranks], counts: Int64s, volumes: Int64s) -> None:
+    """Add up each item's rows, and the ranks in them from that item on."""
+    length = 0
+    for at in range(len(rows) - 1, -1, -1):
+        item = rows[index(at)]
+        length = length + 1 if item else 1
+        counts[item] += 1
+        volumes[item] += length
+
+
+@kernel
+def select_rows(rows: In[Ranks], low: int, high: int, keep: In[Bytes], selected: Ranks) -> int:
+    """Copy the rows that hold an item from `low` up to `high`, from there on, without the items
+    that `keep` rules out. Returns their size. Needs one rank of slack."""
+    size = 0
+    wanted = False
+    for item in rows:
+        wanted |= low <= item < high
+        selected[index(size)] = item
+        size += wanted & ((item == 0) | (keep[item] != 0))
+        wanted &= item != 0
+    return size

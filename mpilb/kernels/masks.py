@@ -1,0 +1,81 @@
+"""The form for a database with few items: each distinct row is one word, with a weight.
+
+Bit 0 stands for every item that was left out. A row with fewer than two items is dropped, since
+the children's own supports are known.
+"""
+
+from typing import Any
+
+from mpilb.kernels.jit import routine
+from mpilb.kernels.machine import bit_count, bit_length, index, low_bits, lowest_bit, scatter
+from mpilb.kernels.workspace import LOOKUP_BITS, Workspace
+
+
+@routine
+def build(work: Workspace, frame: Any, size: int, rows: int, weighted: bool) -> bool:
+    """Turn the projection into the frame's masks. Returns whether there was room."""
+    masks, bit_of = work.masks, work.bit_of
+    if frame.first_mask + rows >= len(masks):
+        return False
+    children = work.children[frame.first_child : frame.end_child]
+    for place in range(len(children)):
+        children[place].link = bit_of[children[place].item] = place + 1
+    # Rows are short and of any length, so this loop has no branch at their ends.
+    bits, row = 0, frame.first_mask
+    for item in work.projection[:size]:
+        masks[index(row)].bits = bits = bits | 1 << bit_of[item]
+        row += item == 0
+        bits &= -(item != 0)
+    for row in range(rows):
+        masks[index(frame.first_mask + row)].weight = work.weights[row] if weighted else 1
+    for place in range(len(children)):
+        bit_of[children[place].item] = 0
+    frame.end_mask = frame.first_mask + rows
+    merge(work, frame, low_bits(len(children)) << 1)
+    return True
+
+
+@routine
+def project(work: Workspace, parent: Any, child: Any, frame: Any) -> bool:
+    """Copy the parent's rows that hold the child, and count their bits. Returns if they fit."""
+    masks, commoner = work.masks, low_bits(child.link)
+    end = frame.first_mask
+    if end + min(parent.end_mask - parent.first_mask, child.support) >= len(masks):
+        return False
+    for row in masks[parent.first_mask : parent.end_mask]:
+        copy = masks[index(end)]
+        copy.bits, copy.weight = row.bits & commoner, row.weight
+        end += row.bits >> child.link & 1
+    frame.end_mask = end
+    for bit in range(child.link):
+        work.bit_counts[bit] = 0
+    for row in masks[frame.first_mask : end]:
+        bits, weight = row.bits, row.weight
+        while bits:
+            work.bit_counts[index(lowest_bit(bits))] += weight
+            bits &= bits - 1
+    return True
+
+
+@routine
+def merge(work: Workspace, frame: Any, keep: int) -> None:
+    """Cut the frame's rows down to the bits in `keep`, and merge those that become equal."""
+    masks, first = work.masks, frame.first_mask
+    useful = first
+    for row in masks[first : frame.end_mask]:
+        bits, weight = row.bits & keep, row.weight
+        masks[index(useful)].bits, masks[index(useful)].weight = bits, weight
+        useful += bits & (bits - 1) != 0
+    table_bits = min(min(bit_length(useful - first), bit_count(keep)) + 3, LOOKUP_BITS)
+    end = first
+    for row in masks[first:useful]:
+        bits, weight = row.bits, row.weight
+        slot = index(scatter(bits, table_bits))
+        equal = work.lookup[slot]
+        if first <= equal < end and masks[equal].bits == bits:
+            masks[equal].weight += weight
+        else:
+            masks[index(end)].bits, masks[index(end)].weight = bits, weight
+            work.lookup[slot] = end
+            end += 1
+    frame.end_mask = end

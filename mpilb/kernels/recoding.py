@@ -1,0 +1,104 @@
+"""Turn baskets into what the search reads: rows of ranks, dealt out to groups.
+
+A row holds a basket's frequent items, the rarest first, and ends with a zero. What follows an item
+in its row is that item's prefix: the commoner items that were bought with it.
+"""
+
+from typing import Annotated
+
+import numpy as np
+
+from mpilb.kernels.jit import Array, Elements, In, Int32s, Int64s, Ranks, UInt32s, kernel
+from mpilb.kernels.machine import LANES, copy_lanes, index
+from mpilb.kernels.sorting import sort_into
+
+Codes = Annotated[Array, Elements(np.uint16, np.uint32)]
+"""Items as places in one batch's dictionary."""
+
+
+@kernel
+def count_items(offsets: In[Int32s], codes: In[Codes], last_seen: UInt32s, counts: UInt32s) -> None:
+    """Count the baskets that hold each item. Both results come as zeros."""
+    for basket in range(1, len(offsets)):
+        for at in range(offsets[basket - 1], offsets[basket]):
+            code = codes[index(at)]
+            counts[code] += last_seen[code] != basket
+            last_seen[code] = basket
+
+
+@kernel
+def recode(
+    offsets: In[Int32s],
+    codes: In[Codes],
+    rank_of_code: In[Ranks],
+    last_seen: UInt32s,
+    unsorted: Ranks,
+    rows: Ranks,
+    row_ends: UInt32s,
+) -> int:
+    """Make a row of each basket. An infrequent item has rank 0. Returns the number of rows."""
+    kept = count = 0
+    for basket in range(1, len(offsets)):
+        start = kept
+        for at in range(offsets[basket - 1], offsets[basket]):
+            code = codes[index(at)]
+            unsorted[index(kept)] = rank = rank_of_code[code]
+            kept += (rank != 0) & (last_seen[code] != basket)
+            last_seen[code] = basket
+        if kept > start:
+            kept += 1
+            row_ends[index(count)] = kept
+            count += 1
+    start = 0
+    for end in row_ends[:count]:
+        sort_into(unsorted, start, end - 1 - start, rows, end - 2, -1)
+        rows[index(end - 1)] = 0
+        start = np.int64(end)
+    return count
+
+
+@kernel
+def find_cuts(
+    rows: In[Ranks],
+    row_ends: In[UInt32s],
+    start: int,
+    group_of_rank: In[UInt32s],
+    most_items: int,
+    cuts: UInt32s,
+    sizes: Int64s,
+) -> tuple[int, int]:
+    """Find where each group's share of each row begins, which is at its first item there.
+
+    Fills `cuts` with pairs of a start and an end, and adds up the groups' `sizes`, until those
+    pass `most_items`. Returns the numbers of rows done and of cuts.
+    """
+    count = items = done = 0
+    while done < len(row_ends) and items < most_items:
+        end = np.int64(row_ends[done])
+        group = len(sizes)
+        for at in range(start, end - 1):
+            before, group = group, np.int64(group_of_rank[rows[index(at)]])
+            cuts[index(2 * count)], cuts[index(2 * count + 1)] = at, end
+            count += group != before
+            items += (end - at) * (group != before)
+        start, done = end, done + 1
+    for cut in range(count):
+        at = np.int64(cuts[index(2 * cut)])
+        sizes[group_of_rank[rows[index(at)]]] += cuts[index(2 * cut + 1)] - at
+    return done, count
+
+
+@kernel
+def copy_cuts(
+    rows: In[Ranks], cuts: In[UInt32s], group_of_rank: In[UInt32s], places: Int64s, shares: Ranks
+) -> None:
+    """Copy each cut to its group's place. The rows, and each group's room, need `LANES` of slack."""
+    for cut in range(len(cuts) // 2):
+        start = np.int64(cuts[index(2 * cut)])
+        length = cuts[index(2 * cut + 1)] - start
+        group = group_of_rank[rows[index(start)]]
+        place = places[group]
+        places[group] = place + length
+        copy_lanes(rows, start, shares, place)
+        for done in range(LANES, length, LANES):
+            copy_lanes(rows, start + done, shares, place + done)

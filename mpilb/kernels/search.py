@@ -1,0 +1,203 @@
+"""The depth-first search for frequent itemsets, which can stop and go on at any node.
+
+A node is named by its path of ranks, and nodes are visited in the order in which Python sorts
+those paths as tuples. Neither depends on the form of any database, so a span of paths names the
+same itemsets on every worker.
+"""
+
+from typing import Any
+
+from mpilb.kernels import flat, fptree, masks
+from mpilb.kernels.jit import In, UInt32s, kernel, routine
+from mpilb.kernels.machine import LANES, index, signed
+from mpilb.kernels.sorting import heap_sort, sort_into
+from mpilb.kernels.workspace import (
+    FLAT,
+    MASKS,
+    MAX_DEPTH,
+    MAX_MASK_ITEMS,
+    MAX_PERFECT,
+    TREE,
+    Workspace,
+)
+
+DONE, PAUSED, OUT_OF_ROOM = range(3)
+
+_EFFORT_PER_NODE = 16
+
+
+@routine
+def _precedes(left: UInt32s, right: UInt32s) -> bool:
+    for at in range(min(len(left), len(right))):
+        if left[at] != right[at]:
+            return bool(left[at] < right[at])
+    return len(left) < len(right)
+
+
+@routine
+def _expand(work: Workspace, depth: int) -> int:
+    """Make the frame of the next child. Returns a measure of the work, or -1 for lack of room."""
+    parent, frame = work.frames[depth], work.frames[depth + 1]
+    child = work.children[parent.next_child]
+    frame.first_child = frame.next_child = frame.end_child = parent.end_child
+    frame.first_mask = frame.end_mask = parent.end_mask
+    frame.end_node, frame.perfect, frame.form = parent.end_node, parent.perfect, MASKS
+    levels_left = work.cursor[0].max_length - (depth + 1)
+    if levels_left == 0 or (parent.form != FLAT and parent.next_child == parent.first_child):
+        return 0
+    if parent.form == MASKS:
+        return _expand_masks(work, parent, child, frame, levels_left)
+    return _expand_rows(work, parent, child, frame, levels_left)
+
+
+@routine
+def _expand_masks(work: Workspace, parent: Any, child: Any, frame: Any, levels_left: int) -> int:
+    if frame.first_child + MAX_MASK_ITEMS > len(work.children):
+        return -1
+    if not masks.project(work, parent, child, frame):
+        return -1
+    keep = 0
+    for sibling in work.children[parent.first_child : parent.next_child]:
+        support = work.bit_counts[sibling.link]
+        if support >= work.cursor[0].min_count and _adopt(
+            work, frame, child, sibling.item, support, sibling.link
+        ):
+            keep |= 1 << sibling.link
+    if levels_left > 1 and keep & (keep - 1):
+        masks.merge(work, frame, keep)
+    return signed(parent.end_mask - parent.first_mask)
+
+
+@routine
+def _expand_rows(work: Workspace, parent: Any, child: Any, frame: Any, levels_left: int) -> int:
+    weighted = parent.form == TREE
+    size, rows = fptree.project(work, child) if weighted else flat.project(work, child)
+    candidates = work.candidates[: _count(work, size, weighted)]
+    fits = frame.first_child + len(candidates) <= len(work.children)
+    if fits:
+        for item in candidates:
+            _adopt(work, frame, child, item, work.counts[item], 0)
+    _clear_counts(work, size, child.item)
+    width = frame.end_child - frame.first_child
+    if fits and levels_left > 1 and width > 1:
+        if width <= MAX_MASK_ITEMS:
+            fits = masks.build(work, frame, size, rows, weighted)
+        else:
+            frame.form = TREE
+            fits = fptree.build(work, frame, size, rows, weighted)
+    return size if fits else -1
+
+
+@routine
+def _count(work: Workspace, size: int, weighted: bool) -> int:
+    """Count the projection's items, and list the frequent ones in order. Returns how many."""
+    counts, min_count = work.counts, work.cursor[0].min_count
+    frequent = row = 0
+    for item in work.projection[:size]:
+        weight = signed(work.weights[index(row)]) if weighted else 1
+        row += item == 0
+        counts[item] = count = counts[item] + weight
+        if index(count - min_count) < index(weight) and item:
+            work.candidates[frequent] = item
+            frequent += 1
+    heap_sort(work.candidates[:frequent])
+    return frequent
+
+
+@routine
+def _clear_counts(work: Workspace, size: int, end_item: int) -> None:
+    if end_item < LANES * size:
+        for item in range(end_item):
+            work.counts[index(item)] = 0
+    else:
+        for item in work.projection[:size]:
+            work.counts[item] = 0
+
+
+@routine
+def _adopt(work: Workspace, frame: Any, node: Any, item: int, support: int, link: int) -> bool:
+    """Make a frequent item a perfect extension of the node, or its child. Returns the latter."""
+    if support == node.support and frame.perfect < MAX_PERFECT:
+        work.perfect[frame.perfect] = item
+        frame.perfect += 1
+        return False
+    child = work.children[frame.end_child]
+    child.item, child.support, child.link = item, support, link
+    frame.end_child += 1
+    return True
+
+
+@routine
+def _emit(work: Workspace, length: int, perfect: int, support: int) -> None:
+    """Add the path together with each subset of its perfect extensions."""
+    cursor, offsets, items = work.cursor[0], work.found_offsets, work.found_items
+    first = cursor.found
+    for at in range(length):
+        items[offsets[first] + at] = work.label_of[work.path[at]]
+    offsets[first + 1] = offsets[first] + length
+    end = first + 1
+    for extension in work.perfect[:perfect]:
+        for row in range(first, end):
+            start, size = offsets[index(row)], offsets[index(row + 1)] - offsets[index(row)]
+            if size < cursor.max_length:
+                at = offsets[index(end)]
+                for place in range(size):
+                    items[index(at + place)] = items[index(start + place)]
+                items[index(at + size)] = work.label_of[extension]
+                end += 1
+                offsets[index(end)] = at + size + 1
+    for row in range(first, end):
+        work.found_counts[index(row)] = support
+    cursor.found = end
+
+
+@kernel
+def advance(
+    work: Workspace, start: In[UInt32s], stop: In[UInt32s], batch_items: int, effort: int
+) -> int:
+    """Visit the nodes from `start` up to `stop`, until a batch is found or the effort is spent.
+
+    Unless the search is done, `work.path[: depth + 1]` is then the first node not yet visited.
+    """
+    cursor = work.cursor[0]
+    while True:
+        depth = cursor.depth
+        parent = work.frames[depth]
+        if parent.next_child == parent.end_child:
+            if depth == cursor.root:
+                return DONE
+            cursor.depth -= 1
+            continue
+        child = work.children[parent.next_child]
+        work.path[depth] = child.item
+        path = work.path[: depth + 1]
+        if not _precedes(path, stop):
+            return DONE
+        if _precedes(path, start[: depth + 1]):
+            parent.next_child += 1
+            continue
+        if effort <= 0 or depth == MAX_DEPTH or work.found_offsets[cursor.found] >= batch_items:
+            return PAUSED
+        cost = _expand(work, depth)
+        if cost < 0:
+            return OUT_OF_ROOM
+        if not _precedes(path, start):
+            _emit(work, depth + 1, work.frames[depth + 1].perfect, child.support)
+        effort -= cost + _EFFORT_PER_NODE
+        parent.next_child += 1
+        cursor.depth += 1
+
+
+@kernel
+def emit_node(work: Workspace, length: int, perfect: int, support: int) -> None:
+    """Add the itemsets of a node whose database is too large to search."""
+    _emit(work, length, perfect, support)
+
+
+@kernel
+def sort_found(work: Workspace, items: UInt32s) -> None:
+    """Copy out the itemsets found, with the labels of each in ascending order."""
+    offsets = work.found_offsets
+    for row in range(work.cursor[0].found):
+        length = offsets[row + 1] - offsets[row]
+        sort_into(work.found_items, offsets[row], length, items, offsets[row], 1)

@@ -1,0 +1,131 @@
+"""The life of one rank: `python -m mpilb.launch.rank SOCKET SIZE`, under an MPI launcher."""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from multiprocessing.connection import Client, Connection
+from typing import TYPE_CHECKING, NoReturn
+
+from mpilb import messages
+from mpilb.errors import InputError, JobError, MpilbError
+from mpilb.launch.environment import launched_as, set_defaults
+from mpilb.messages import MASTER, Died, Failure, ForLauncher, ForMaster, ForWorker
+
+if TYPE_CHECKING:
+    from mpilb.master import Master
+    from mpilb.transport import Transport
+    from mpilb.worker import Worker
+
+_LONGEST_STEP_S = 0.5
+
+
+def connect(expected_size: int) -> "Transport":
+    """Start MPI, and make sure that the launcher belongs to the library."""
+    set_defaults()
+    try:
+        from mpilb.transport import Transport, library_name
+    except (ImportError, RuntimeError) as error:
+        raise JobError(f"cannot load an MPI library: {error}") from None
+    transport = Transport()
+    if transport.size != expected_size:
+        transport.close()
+        raise InputError(
+            f"the MPI launcher started {expected_size} ranks, but {library_name()} sees only "
+            f"{transport.size}: they are not from the same MPI. Use the mpiexec beside "
+            f"{sys.executable}, or set MPI4PY_LIBMPI to the launcher's own library."
+        )
+    return transport
+
+
+def serve_as_master(transport: "Transport", launcher: Connection) -> None:
+    """Rank 0 is also the only worker when it is alone."""
+    from mpilb.master import Master
+
+    def tell(message: ForLauncher) -> None:
+        with contextlib.suppress(OSError):
+            launcher.send_bytes(messages.encode(message))
+
+    def listen() -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                transport.send(MASTER, messages.decode(launcher.recv_bytes()))
+        transport.send(MASTER, messages.Shutdown())
+
+    threading.Thread(target=listen, name="launcher", daemon=True).start()
+    master = Master(list(range(1, transport.size)) or [MASTER], transport.send, tell)
+    try:
+        _serve(transport, master, _new_worker(transport) if transport.size == 1 else None)
+    except Exception:
+        tell(Failure.of(JobError(f"rank 0 failed:\n{traceback.format_exc().rstrip()}")))
+        for rank in range(1, transport.size):
+            transport.send(rank, messages.Exit())
+
+
+def serve_as_worker(transport: "Transport") -> NoReturn:
+    worker = _new_worker(transport)
+
+    def terminate(number: int, _frame: object = None) -> None:
+        """Leave by a signal, since MPI would not notice a plain exit."""
+        worker.close_job([])
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    signal.signal(signal.SIGINT, terminate)
+    signal.signal(signal.SIGTERM, terminate)
+    try:
+        _serve(transport, None, worker)
+    except Exception:
+        traceback.print_exc()
+        terminate(signal.SIGTERM)
+    leave(transport)
+
+
+def leave(transport: "Transport") -> NoReturn:
+    """Skip the interpreter's teardown, which is slow and would wait for no reason."""
+    transport.close()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
+
+
+def _new_worker(transport: "Transport") -> "Worker":
+    from mpilb.worker import Worker
+
+    return Worker(transport)
+
+
+def _serve(transport: "Transport", master: "Master | None", worker: "Worker | None") -> None:
+    roles = [role for role in (master, worker) if role]
+    now_s, clock_s = 0.0, time.monotonic()
+    while not all(role.done for role in roles):
+        for source, message in transport.receive():
+            if master and isinstance(message, ForMaster | Died):
+                master.handle(source, message)
+            if worker and isinstance(message, ForWorker | Died):
+                worker.handle(source, message)
+        # Time for which this rank itself was suspended is not held against the others.
+        before_s, clock_s = clock_s, time.monotonic()
+        now_s += min(clock_s - before_s, _LONGEST_STEP_S)
+        for role in roles:
+            role.tick(now_s)
+
+
+def main(address: str, size: str) -> NoReturn:
+    try:
+        transport = connect(int(size))
+    except MpilbError as error:
+        if not (launched_as() or (MASTER,))[0]:
+            Client(address).send_bytes(messages.encode(Failure.of(error)))
+        sys.exit()
+    if transport.rank != MASTER:
+        serve_as_worker(transport)
+    serve_as_master(transport, Client(address))
+    leave(transport)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

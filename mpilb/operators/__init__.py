@@ -1,0 +1,1 @@
+"""Partition and group rows, within a memory budget."""

@@ -1,0 +1,119 @@
+"""Group rows by key and reduce each group, spilling to disk what does not fit."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pyarrow as pa
+
+from mpilb.channels.files import ShardFile, ShardWriter
+from mpilb.memory import MB
+from mpilb.operators.partition import column_of, hash_partition
+from mpilb.unit import current_unit
+
+_LEAST_PENDING_BYTES = 4 * MB
+_WORKING_FACTOR = 12  # grouping takes up to this many times the size of its input
+_SPILL_PARTITIONS = 32
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A function that can be applied again to its own results, in any order."""
+
+    column: str
+    function: ClassVar[str]
+
+    def values(self, batch: pa.RecordBatch) -> pa.Array:
+        return column_of(batch, self.column)
+
+
+class Sum(Reduction):
+    function = "sum"
+
+
+class Min(Reduction):
+    function = "min"
+
+
+class Max(Reduction):
+    function = "max"
+
+
+@dataclass(frozen=True)
+class Count(Reduction):
+    """The number of rows."""
+
+    column: str = ""
+    function = "sum"
+
+    def values(self, batch: pa.RecordBatch) -> pa.Array:
+        return pa.repeat(1, batch.num_rows)
+
+
+@dataclass(frozen=True)
+class Aggregation:
+    keys: Sequence[str]
+    reductions: Mapping[str, Reduction]
+
+    def select(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Make each row a group of one."""
+        keys = {key: column_of(batch, key) for key in self.keys}
+        values = {name: reduction.values(batch) for name, reduction in self.reductions.items()}
+        return pa.record_batch(keys | values)
+
+    def merge(self, batches: list[pa.RecordBatch]) -> pa.Table:
+        table = pa.concat_tables(map(pa.table, batches), promote_options="permissive")
+        functions = [(name, reduction.function) for name, reduction in self.reductions.items()]
+        merged = table.group_by(list(self.keys), use_threads=False).aggregate(functions)
+        return merged.rename_columns([*self.keys, *self.reductions])
+
+
+class Aggregator:
+    """A fold. When its groups outgrow memory it spreads them over a file, by another hash."""
+
+    def __init__(self, aggregation: Aggregation, level: int = 1) -> None:
+        self._aggregation, self._level = aggregation, level
+        self._batches: list[pa.RecordBatch] = []
+        self._size_bytes = 0
+        self._merge_at_bytes = _LEAST_PENDING_BYTES
+        self._path = current_unit().spill_path()
+        self._spill: ShardWriter | None = None
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        self._batches.append(batch)
+        self._size_bytes += batch.nbytes
+        if self._size_bytes < self._merge_at_bytes:
+            return
+        self._merge()
+        room_bytes = current_unit().free_bytes() // _WORKING_FACTOR
+        if 2 * self._size_bytes > max(room_bytes, _LEAST_PENDING_BYTES):
+            self._write_out()
+        self._merge_at_bytes = max(min(4 * self._size_bytes, room_bytes), _LEAST_PENDING_BYTES)
+
+    def finish(self) -> Iterator[pa.RecordBatch]:
+        self._merge()
+        if self._spill is None:
+            yield from self._batches
+            return
+        self._write_out()
+        self._spill.close()
+        file = ShardFile(self._path)
+        for partition in range(_SPILL_PARTITIONS):
+            inner = Aggregator(self._aggregation, self._level + 1)
+            for batch in file.batches(partition):
+                inner.add(batch)
+            yield from inner.finish()
+        self._path.unlink()
+
+    def _merge(self) -> None:
+        if self._batches:
+            table = self._aggregation.merge(self._batches).combine_chunks()
+            self._batches = table.to_batches() or [pa.RecordBatch.from_pylist([], table.schema)]
+            self._size_bytes = table.nbytes
+
+    def _write_out(self) -> None:
+        self._spill = self._spill or ShardWriter(self._path)
+        keys = self._aggregation.keys
+        for batch in self._batches:
+            self._spill.write(hash_partition(batch, keys, _SPILL_PARTITIONS, self._level))
+        self._batches, self._size_bytes = [], 0

@@ -1,0 +1,60 @@
+"""Send rows with equal keys to the same partition."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from mpilb import kernels
+from mpilb.errors import InputError
+
+
+def hash_partition(
+    batch: pa.RecordBatch, keys: Sequence[str], count: int, seed: int = 0
+) -> list[pa.RecordBatch]:
+    """One batch for each partition. Another seed divides a partition further."""
+    if count == 1:
+        return [batch]
+    hashes = np.full(batch.num_rows, seed, np.uint64)
+    for key in keys:
+        _add_column(column_of(batch, key), hashes)
+    order, ends = np.empty(batch.num_rows, np.uint32), np.zeros(count, np.int64)
+    kernels.partitioning.order_by_hash(hashes, order, ends)
+    ordered = batch.take(order)
+    return [ordered[start:end] for start, end in itertools.pairwise([0, *ends.tolist()])]
+
+
+def column_of(batch: pa.RecordBatch, name: str) -> pa.Array:
+    """A column by name, without a dictionary, since each batch has its own."""
+    if name not in batch.schema.names:
+        raise InputError(f"there is no column '{name}' among {batch.schema.names}")
+    column = batch[name]
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _add_column(column: pa.Array, hashes: NDArray[np.uint64]) -> None:
+    if column.null_count:
+        valid = column.is_valid().to_numpy(zero_copy_only=False)
+        if valid.any():
+            some = hashes[valid]
+            _add_column(column.drop_null(), some)
+            hashes[valid] = some
+        return
+    if not len(column):
+        return
+    if pa.types.is_nested(column.type):
+        raise InputError(f"a column of type {column.type} cannot be a key")
+    if pa.types.is_boolean(column.type):
+        column = column.cast(pa.uint8())
+    if pa.types.is_primitive(column.type) and column.type.byte_width <= 8:
+        words = column.view(f"uint{column.type.bit_width}").to_numpy()
+        kernels.partitioning.add_words(words.astype(np.uint64, copy=False), hashes)
+        return
+    if pa.types.is_decimal(column.type):
+        column = column.view(pa.binary(column.type.byte_width))
+    strings = column.cast(pa.large_binary())
+    _, offsets, text = strings.buffers()
+    starts = np.frombuffer(offsets, np.int64)[strings.offset :]
+    kernels.partitioning.add_strings(starts, np.frombuffer(text or b"", np.uint8), hashes)
