@@ -1,5 +1,6 @@
 """A worker's computing thread: runs attempts, and folds partial input when it has none."""
 
+import contextlib
 import errno
 import socket
 import sys
@@ -61,23 +62,25 @@ class Executor:
             return busy_s
 
     def _loop(self) -> None:
-        try:
+        with contextlib.suppress(Exception):  # The first unit tries again, and reports the cause.
             self._warm_up()
-        except Exception:  # The first unit tries again, and reports the cause.
-            pass
         while True:
             self._step()
 
     def _warm_up(self) -> None:
         compile_once(lambda text: self._send(MASTER, Notice(text)))
-        _ = kernels.partitioning  # Loading any kernel starts numba, which is most of our memory.
+        _ = kernels.partitioning  # Loading any kernel imports numba, which is much of our memory.
 
     def _step(self) -> None:
         with self._changed:
             self._changed.wait_for(lambda: self._units or self._to_fold)
             unit = self._units[0] if self._units else self._to_fold.popitem()[1]
         started_s, token = time.monotonic(), CURRENT.set(unit)
-        outcome = self._fold(unit) if unit.run.attempt == _NO_ATTEMPT else self._attempt(unit)
+        outcome = None
+        if unit.run.attempt == _NO_ATTEMPT:
+            self._fold(unit)
+        else:
+            outcome = self._attempt(unit)
         CURRENT.reset(token)
         with self._changed:
             if unit.run.attempt != _NO_ATTEMPT:

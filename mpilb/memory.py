@@ -14,17 +14,18 @@ MB = 1 << 20
 LEAST_WORKING_BYTES = 96 * MB
 _RESERVE_BYTES = 32 * MB  # for messages in flight and the interpreter's own growth
 
-_SIZE = re.compile(r"(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_SIZE = re.compile(r"(\d{1,18}(?:\.\d{0,18})?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
 def parse_size(size: str | int, option: str) -> int:
     """`512MB` is 512 million bytes, and `512MiB` is 512 times 2 ** 20."""
     match = _SIZE.fullmatch(str(size).strip())
-    if not match or not float(match[1]):
-        raise InputError(f"{option} needs a size such as 512MB or 2GiB, not '{size}'")
-    number, prefix, binary = match.groups()
+    number, prefix, binary = match.groups() if match else ("0", "", "")
     power = " kmgt".index(prefix.lower()) if prefix else 0
-    return int(float(number) * (1024 if binary else 1000) ** power)
+    size_bytes = int(float(number) * (1024 if binary else 1000) ** power)
+    if not size_bytes:
+        raise InputError(f"{option} needs a size such as 512MB or 2GiB, not '{size}'")
+    return size_bytes
 
 
 def format_size(size_bytes: int) -> str:

@@ -4,6 +4,7 @@ One thread makes every MPI call, and none of them blocks, so a dead or stopped p
 up. Any thread may `send`.
 """
 
+import contextlib
 import queue
 import time
 from collections import Counter, defaultdict, deque
@@ -69,10 +70,8 @@ class Transport:
         arrived, self._arrived = self._arrived, []
         if not arrived:
             nap_s = min(max((now_s - self._active_s) / 4, _SHORTEST_NAP_S), _LONGEST_NAP_S)
-            try:
+            with contextlib.suppress(queue.Empty):
                 self._frame(*self._posted.get(timeout=nap_s))
-            except queue.Empty:
-                pass
         return arrived
 
     def close(self, timeout_s: float = 1.0) -> None:

@@ -86,7 +86,8 @@ class _Search:
     def __init__(self, unit: Unit, searcher: Searcher, max_length: int) -> None:
         self._unit, self._searcher, self._work = unit, searcher, searcher.work
         self._span: Span = unit.piece or Span()
-        self._start, self._stop = self._span  # these move, as the search resumes or is divided
+        self._start = self._span.start  # moves on as the search does
+        self._stop = self._span.stop  # moves back if it is divided
         self._min_count, self._max_length = unit.totals["min_count"], max_length
         self._capacity = len(self._work.occurrences)
         self._ranks = np.arange(len(self._work.counts))

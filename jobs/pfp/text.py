@@ -63,7 +63,7 @@ class BasketLines(TextSource):
 def _spmf_names(text: TextFile) -> dict[str, str] | None:
     """The names that the lines at the top of an SPMF file give to its numbers."""
     blocks: Iterable[bytes] = read_records(TextRange.whole(text), honour_quotes=False)
-    names = None
+    names: dict[str, str] | None = None
     for block in blocks:
         if names is None and not block.lstrip().startswith(_SPMF_START):
             return None

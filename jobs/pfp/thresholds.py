@@ -31,7 +31,7 @@ def parse_share(share: Share, option: str) -> Fraction:
 
 class Threshold(NamedTuple):
     share: Fraction
-    count: int
+    least: int
 
     @classmethod
     def of(cls, min_support: Share | None, min_count: int | None) -> "Threshold":
@@ -43,4 +43,4 @@ class Threshold(NamedTuple):
         raise InputError("give exactly one of --min-support and --min-count")
 
     def min_count(self, baskets: int) -> int:
-        return max(math.ceil(self.share * baskets), self.count)
+        return max(math.ceil(self.share * baskets), self.least)

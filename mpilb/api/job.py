@@ -11,7 +11,7 @@ import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, TypeAlias, Unpack
 
 import psutil
 import pyarrow as pa
@@ -34,7 +34,7 @@ from mpilb.memory import parse_size
 from mpilb.messages import JobSpec, Notice, Progress
 from mpilb.operators.top import Top, first_rows
 
-Result = pa.Table | dict[str, Any]
+Result: TypeAlias = pa.Table | dict[str, Any]
 """The rows, or the summary where they went to an `output`."""
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from mpilb.cli.terminal import Terminal
+from mpilb.launch.environment import start_quickly
 
 Inputs = Annotated[
     list[str], Argument(metavar="INPUT...", help="Files, folders or globs, compressed or not.")
@@ -57,6 +58,7 @@ def job_command(function: Callable[..., Any]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def command(*, workers: int | None, **arguments: Any) -> None:
+        start_quickly(own_code_only=True)
         from mpilb.launch.cluster import Cluster
 
         with Cluster(workers) as cluster, Terminal() as terminal:

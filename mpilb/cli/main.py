@@ -1,5 +1,6 @@
 """Put the commands together, and turn failures into one message and an exit status."""
 
+import gc
 import sys
 from importlib.metadata import entry_points, version
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 import typer
 
 from mpilb.errors import MpilbError
-from mpilb.launch.environment import launched_as
+from mpilb.launch.environment import launched_as, start_quickly
 
 _GROUPS = {
     "generate": ("mpilb.generators", "Make synthetic input."),
@@ -53,6 +54,7 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    start_quickly()
     try:
         if launched_as():
             # Only rank 0 comes back to read the options, so any complaint is printed once.
@@ -65,3 +67,5 @@ def main() -> None:
         sys.exit(error.exit_status)
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        gc.freeze()  # A last collection would only delay the exit.

@@ -8,7 +8,6 @@ import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from importlib.util import find_spec
 from pathlib import Path
 
 from mpilb.errors import JobError
@@ -23,11 +22,10 @@ def cache_folder() -> Path:
 
     numba alone would miss a change in a function that another file defines.
     """
+    import numba
     from llvmlite import binding
 
-    numba = find_spec("numba")
-    assert numba and numba.origin
-    files = [*_SOURCES, Path(numba.origin)]
+    files = [*_SOURCES, Path(numba.__file__)]
     stamps = [(str(file), file.stat().st_mtime_ns, file.stat().st_size) for file in files]
     processor = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
     key = hashlib.sha256(repr((stamps, processor, sys.version)).encode()).hexdigest()[:16]

@@ -19,7 +19,7 @@ from mpilb.kernels.machine import (
 )
 from mpilb.kernels.workspace import FLAT, Workspace
 
-_PREFETCH_DISTANCE = 16
+_PREFETCH_DISTANCE = 32
 
 
 @routine
@@ -69,7 +69,9 @@ def project(work: Workspace, child: Any) -> tuple[int, int]:
     starts = work.occurrences[child.link : child.link + child.support]
     size = 0
     for row in range(len(starts)):
-        prefetch(rows, starts[index(min(row + _PREFETCH_DISTANCE, len(starts) - 1))])
+        ahead = starts[index(min(row + _PREFETCH_DISTANCE, len(starts) - 1))]
+        prefetch(rows, ahead)
+        prefetch(rows, ahead + LANES - 1)
         at = signed(starts[row])
         while True:
             copy_lanes(rows, at, projection, size)

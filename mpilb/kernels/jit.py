@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeVar, cast, get_args, get_origin, get_type
 import numba
 import numpy as np
 from numba import types
+from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
 from mpilb.kernels.cache import cache_folder
@@ -44,6 +45,21 @@ _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 
 
+class _KernelCache(FunctionCache):  # type: ignore[misc]
+    """numba's cache, in our folder, without moving that of the user's own functions."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
+        try:
+            super().__init__(function)
+        finally:
+            numba.config.CACHE_DIR = users_folder
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Skips the start of numba's compiler and runtime, which cached kernels do not need."""
+        return self._load_overload(sig, target_context)
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, or load it from the cache, for its annotated types."""
     hints = get_type_hints(function, include_extras=True)
@@ -55,11 +71,12 @@ def kernel(function: Function) -> Function:
         )
         for dtypes in itertools.product(*(array.dtypes for array in arrays))
     ]
-    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
-    try:
-        return cast(Function, numba.njit(signatures, cache=True, nogil=True, **_OPTIONS)(function))
-    finally:
-        numba.config.CACHE_DIR = users_folder
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher._cache = _KernelCache(function)
+    for signature in signatures:
+        dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return cast(Function, dispatcher)
 
 
 def routine(function: Function) -> Function:

@@ -108,12 +108,12 @@ def low_bits(count: int) -> int:
 
 
 @routine
-def signed(value: Any) -> Any:
+def signed(value: Any) -> int:
     """An int64. Between two unsigned numbers, numba's arithmetic is unsigned."""
-    return np.int64(value)
+    return np.int64(value)  # type: ignore[return-value]
 
 
 @routine
-def scatter(word: Any, bits: int) -> Any:
+def scatter(word: Any, bits: int) -> int:
     """A slot in a table of `2 ** bits`, from the top of a Fibonacci hash."""
-    return np.int64((np.uint64(word) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits))
+    return signed((np.uint64(word) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits))

@@ -1,7 +1,5 @@
 """Hash key columns, and bring the rows of each partition together."""
 
-import numpy as np
-
 from mpilb.kernels.hashing import hash_bytes, mix
 from mpilb.kernels.jit import Bytes, In, Int64s, UInt32s, UInt64s, kernel
 from mpilb.kernels.machine import index, scatter
@@ -32,6 +30,6 @@ def order_by_hash(hashes: In[UInt64s], order: UInt32s, ends: Int64s) -> None:
     for partition in range(partitions):
         start, ends[partition] = start + ends[partition], start
     for row in range(len(hashes)):
-        partition = index(scatter(hashes[row], 31) * partitions >> 31)
-        order[index(ends[partition])] = np.uint32(row)
-        ends[partition] += 1
+        target = index(scatter(hashes[row], 31) * partitions >> 31)
+        order[index(ends[target])] = row
+        ends[target] += 1

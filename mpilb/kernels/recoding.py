@@ -9,7 +9,7 @@ from typing import Annotated
 import numpy as np
 
 from mpilb.kernels.jit import Array, Elements, In, Int32s, Int64s, Ranks, UInt32s, kernel
-from mpilb.kernels.machine import LANES, copy_lanes, index
+from mpilb.kernels.machine import LANES, copy_lanes, index, signed
 from mpilb.kernels.sorting import sort_into
 
 Codes = Annotated[Array, Elements(np.uint16, np.uint32)]
@@ -53,7 +53,7 @@ def recode(
     for end in row_ends[:count]:
         sort_into(unsorted, start, end - 1 - start, rows, end - 2, -1)
         rows[index(end - 1)] = 0
-        start = np.int64(end)
+        start = signed(end)
     return count
 
 
@@ -74,16 +74,16 @@ def find_cuts(
     """
     count = items = done = 0
     while done < len(row_ends) and items < most_items:
-        end = np.int64(row_ends[done])
+        end = signed(row_ends[done])
         group = len(sizes)
         for at in range(start, end - 1):
-            before, group = group, np.int64(group_of_rank[rows[index(at)]])
+            before, group = group, signed(group_of_rank[rows[index(at)]])
             cuts[index(2 * count)], cuts[index(2 * count + 1)] = at, end
             count += group != before
             items += (end - at) * (group != before)
         start, done = end, done + 1
     for cut in range(count):
-        at = np.int64(cuts[index(2 * cut)])
+        at = signed(cuts[index(2 * cut)])
         sizes[group_of_rank[rows[index(at)]]] += cuts[index(2 * cut + 1)] - at
     return done, count
 
@@ -92,12 +92,12 @@ def find_cuts(
 def copy_cuts(
     rows: In[Ranks], cuts: In[UInt32s], group_of_rank: In[UInt32s], places: Int64s, shares: Ranks
 ) -> None:
-    """Copy each cut to its group's place. The rows, and each group's room, need `LANES` of slack."""
+    """Copy each cut to its group's place. The rows and each place need `LANES` of slack."""
     for cut in range(len(cuts) // 2):
-        start = np.int64(cuts[index(2 * cut)])
+        start = signed(cuts[index(2 * cut)])
         length = cuts[index(2 * cut + 1)] - start
         group = group_of_rank[rows[index(start)]]
-        place = places[group]
+        place = signed(places[group])
         places[group] = place + length
         copy_lanes(rows, start, shares, place)
         for done in range(LANES, length, LANES):

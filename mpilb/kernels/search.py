@@ -92,14 +92,22 @@ def _expand_rows(work: Workspace, parent: Any, child: Any, frame: Any, levels_le
 def _count(work: Workspace, size: int, weighted: bool) -> int:
     """Count the projection's items, and list the frequent ones in order. Returns how many."""
     counts, min_count = work.counts, work.cursor[0].min_count
+    counts[0] = min_count  # so that the end of a row never becomes frequent
     frequent = row = 0
-    for item in work.projection[:size]:
-        weight = signed(work.weights[index(row)]) if weighted else 1
-        row += item == 0
-        counts[item] = count = counts[item] + weight
-        if index(count - min_count) < index(weight) and item:
-            work.candidates[frequent] = item
-            frequent += 1
+    if weighted:
+        for item in work.projection[:size]:
+            before = counts[item]
+            counts[item] = before + work.weights[index(row)]
+            row += item == 0
+            if before < min_count <= counts[item]:
+                work.candidates[frequent] = item
+                frequent += 1
+    else:  # Most of the time on sparse data is spent here, and a weight would triple it.
+        for item in work.projection[:size]:
+            counts[item] += 1
+            if counts[item] == min_count:
+                work.candidates[frequent] = item
+                frequent += 1
     heap_sort(work.candidates[:frequent])
     return frequent
 
@@ -112,6 +120,7 @@ def _clear_counts(work: Workspace, size: int, end_item: int) -> None:
     else:
         for item in work.projection[:size]:
             work.counts[item] = 0
+        work.counts[0] = 0
 
 
 @routine

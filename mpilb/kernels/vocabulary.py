@@ -48,13 +48,14 @@ def _key_of(text: Bytes, start: int, length: int) -> np.uint64:
 @routine
 def _spells(vocabulary: Vocabulary, name: int, text: Bytes, start: int, length: int) -> bool:
     """Compare with a long name, word by word. The last two words may overlap."""
-    known = vocabulary.offsets[index(name)]
+    known = signed(vocabulary.offsets[index(name)])
     if vocabulary.offsets[index(name + 1)] - known != length:
         return False
     for at in range(0, length - 8, 8):
         if load_word(vocabulary.text, known + at) != load_word(text, start + at):
             return False
-    return load_word(vocabulary.text, known + length - 8) == load_word(text, start + length - 8)
+    last = length - 8
+    return bool(load_word(vocabulary.text, known + last) == load_word(text, start + last))
 
 
 @routine
@@ -68,33 +69,41 @@ def _double_slots(vocabulary: Vocabulary, names: int, bits: int) -> None:
         vocabulary.slots[slot] = name + 1
 
 
+@routine
+def _add(vocabulary: Vocabulary, slot: int, key: np.uint64, spelling: Bytes) -> int:
+    name, bits = vocabulary.size[0], vocabulary.size[1]
+    start = vocabulary.offsets[name]
+    for at in range(len(spelling)):
+        vocabulary.text[index(start + at)] = spelling[at]
+    vocabulary.offsets[name + 1], vocabulary.keys[name] = start + len(spelling), key
+    vocabulary.size[0] = vocabulary.slots[slot] = name + 1
+    if _SLOTS_PER_NAME * (name + 1) >= 1 << bits:
+        vocabulary.size[1] += 1
+        _double_slots(vocabulary, name + 1, bits + 1)
+    return signed(name)
+
+
 @kernel
 def number_tokens(
     vocabulary: Vocabulary, text: In[Bytes], edges: In[UInt32s], numbers: UInt32s
 ) -> None:
     """Look up or add as many tokens as `numbers` holds. The text needs 8 bytes of slack."""
-    slots, keys, offsets = vocabulary.slots, vocabulary.keys, vocabulary.offsets
-    names, bits = vocabulary.size[0], vocabulary.size[1]
+    slots, keys = vocabulary.slots, vocabulary.keys
+    bits = vocabulary.size[1]
     for token in range(len(numbers)):
         start = signed(edges[index(2 * token)])
         length = edges[index(2 * token + 1)] - start
         key = _key_of(text, start, length)
         slot = scatter(key, bits)
         while True:
-            name = slots[index(slot)] - 1
-            if name < 0 or (
-                keys[name] == key
-                and (length <= _INLINE_BYTES or _spells(vocabulary, name, text, start, length))
+            name = signed(slots[index(slot)]) - 1
+            if name < 0:
+                name = _add(vocabulary, slot, key, text[start : start + length])
+                bits = vocabulary.size[1]
+                break
+            if keys[index(name)] == key and (
+                length <= _INLINE_BYTES or _spells(vocabulary, name, text, start, length)
             ):
                 break
             slot = (slot + 1) & low_bits(bits)
-        if name < 0:
-            name, names = names, names + 1
-            slots[slot], keys[name], offsets[names] = names, key, offsets[name] + length
-            for at in range(length):
-                vocabulary.text[index(offsets[name] + at)] = text[index(start + at)]
-            if _SLOTS_PER_NAME * names >= 1 << bits:
-                bits += 1
-                _double_slots(vocabulary, names, bits)
         numbers[token] = name
-    vocabulary.size[0], vocabulary.size[1] = names, bits

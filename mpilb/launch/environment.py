@@ -1,12 +1,17 @@
 """What an MPI launcher tells a process through its environment."""
 
+import gc
 import os
+import sys
 
 _SIZE_AND_RANK = {
     "OMPI_COMM_WORLD_SIZE": "OMPI_COMM_WORLD_RANK",
     "PMI_SIZE": "PMI_RANK",
     "SLURM_STEP_NUM_TASKS": "SLURM_PROCID",
 }
+
+
+_OWN_CODE_ONLY = "MPILB_OWN_CODE_ONLY"
 
 
 def launched_as() -> tuple[int, int] | None:
@@ -19,9 +24,27 @@ def launched_as() -> tuple[int, int] | None:
     return None
 
 
+def start_quickly(*, own_code_only: bool = False) -> None:
+    """Spare a process that is ours, and those that it starts, the slow parts of importing."""
+    gc.set_threshold(100_000)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if own_code_only or _OWN_CODE_ONLY in os.environ:
+        os.environ[_OWN_CODE_ONLY] = "1"
+        sys.meta_path.insert(0, _WithoutExtras())
+
+
+class _WithoutExtras:
+    """pyarrow and numba import these unasked, which costs a tenth of a second and 100 MB."""
+
+    def find_spec(self, name: str, path: object, target: object = None, /) -> None:
+        if name in ("pandas", "scipy"):
+            raise ModuleNotFoundError(f"No module named '{name}'", name=name)
+
+
 def set_defaults() -> None:
     """Settings for a rank, which have to be made before MPI and NumPy load. The site's win."""
-    defaults = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    start_quickly()
+    defaults = {"OMP_NUM_THREADS": "1"}
     size = os.environ.get("OMPI_COMM_WORLD_SIZE")
     if size and os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") == size:
         # On one host, looking for networks takes a second and makes every rank listen on them.

@@ -51,9 +51,11 @@ class OwnRanks(Link):
     def close(self) -> None:
         self._note_processes()
         try:
-            with contextlib.suppress(JobError, subprocess.TimeoutExpired):
+            with contextlib.suppress(JobError):
                 self.send(messages.Shutdown())
-                self._mpiexec.wait(_LEAVE_S)
+            deadline_s = time.monotonic() + _LEAVE_S
+            while self._mpiexec.poll() is None and time.monotonic() < deadline_s:
+                time.sleep(0.002)
         finally:
             self._end_leftovers()
             self._listener.close()

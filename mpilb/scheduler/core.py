@@ -251,7 +251,7 @@ class Scheduler:
         shards = self._news(worker, unit.stage)
         if followed := self.lineage.followed_shard(unit):
             shards.append(followed)
-        follows, totals = followed and followed.unit, self.lineage.totals
+        follows, totals = followed.unit if followed else None, self.lineage.totals
         run = Run(attempt.id, unit.stage, unit.index, unit.piece, follows, shards, totals)
         self._orders.append((worker.rank, run))
 

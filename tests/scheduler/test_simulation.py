@@ -1,0 +1,10 @@
+import pytest
+
+from simulation import Simulation
+
+
+@pytest.mark.parametrize("first_seed", range(0, 500, 100))
+def test_every_row_arrives_once_whatever_happens(first_seed):
+    for seed in range(first_seed, first_seed + 100):
+        print(f"python tests/simulation.py {seed} {seed + 1}")
+        Simulation(seed).run()

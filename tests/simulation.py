@@ -1,0 +1,232 @@
+"""The real scheduler among make-believe workers that die, stall, and are heard late or twice.
+
+Rows are numbers, and every stage passes on those that it reads. So a job is right if its result
+holds each number once. `python tests/simulation.py FIRST LAST` runs a range of seeds.
+"""
+
+import pickle
+import random
+import struct
+import sys
+from collections import Counter, defaultdict, deque
+
+from mpilb.graph import Balance, Channel, Graph, Route, Split, Stage
+from mpilb.messages import Commit, Divide, Drop, Prepare, Retire, Run, Unreadable, Written
+from mpilb.scheduler.core import Heard, Lost, Scheduler, Silent, Tick
+
+ROWS_PER_SPLIT = 12
+MOST_STEPS = 200_000
+
+
+def random_graph(rng):
+    """Chains from one or two sources, with side branches that come back as broadcasts."""
+    stages, channels = [], []
+
+    def add(reads=(), splits=()):
+        stages.append(Stage(f"s{len(stages)}", splits=tuple(splits), reads=tuple(reads)))
+        return len(stages) - 1
+
+    def link(producer, route):
+        channels.append(Channel(producer, route))
+        return len(channels) - 1
+
+    def source():
+        first = sum(len(stage.splits) for stage in stages)
+        starts = [ROWS_PER_SPLIT * (first + number) for number in range(rng.randint(1, 7))]
+        spans = [pickle.dumps((start, start + ROWS_PER_SPLIT)) for start in starts]
+        return add(splits=[Split(span, 1, (f"host{rng.randrange(3)}",)) for span in spans])
+
+    last = source()
+    if rng.random() < 0.3:
+        last = add([link(last, Route.SHUFFLE), link(source(), Route.SHUFFLE)])
+    for _ in range(rng.randint(0, 3)):
+        reads = [link(last, rng.choice([Route.SHUFFLE, Route.ONE_TO_ONE]))]
+        if rng.random() < 0.5:
+            reads.append(link(add([link(last, Route.SHUFFLE)]), Route.BROADCAST))
+        last = add(reads)
+    if rng.random() < 0.5:
+        last = add([link(last, Route.PARTS)])
+    result = link(last, Route.PARTS)
+    return Graph(tuple(stages), tuple(channels), result)
+
+
+class FakeWorker:
+    def __init__(self, rank):
+        self.rank = rank
+        self.orders = deque()
+        self.runs = deque()
+        self.dividing = {}
+        self.shards = defaultdict(dict)
+        self.stalled = False
+        self.dead = False
+
+
+class Simulation:
+    def __init__(self, seed):
+        self.rng = rng = random.Random(seed)
+        self.graph = random_graph(rng)
+        self.partitions = rng.randint(1, 9)
+        self.rows = ROWS_PER_SPLIT * sum(len(stage.splits) for stage in self.graph.stages)
+        self.faults_left = rng.choice([0, 2, 6])
+        self.files = {}  # by channel and attempt: the writer, and its rows in each partition
+        self.now_s = 0.0
+        self.start()
+
+    def start(self):
+        rng = self.rng
+        self.workers = {rank: FakeWorker(rank) for rank in range(1, rng.randint(2, 7))}
+        hosts = {rank: f"host{rank % 3}" for rank in self.workers}
+        self.scheduler = Scheduler(self.graph, hosts, rng.choice(list(Balance)))
+        self.events = []
+        self.retired = set()
+
+    def run(self):
+        for _ in range(MOST_STEPS):
+            if self.scheduler.lineage.complete or self.scheduler.failure:
+                return self.check_end()
+            actions = [self.deliver, self.obey, self.work, self.tick, self.recover, self.fault]
+            self.rng.choices(actions, [8, 8, 5, 2, 0.2, 0.5])[0]()
+        raise AssertionError("the job does not end")
+
+    def handle(self, event):
+        lineage = self.scheduler.lineage
+        committed = {unit: unit.piece for unit in lineage.units if unit.committed}
+        for rank, order in self.scheduler.handle(event):
+            assert rank not in self.scheduler.lost
+            self.workers[rank].orders.append(order)
+        assert all(unit.committed and unit.piece == piece for unit, piece in committed.items())
+        for stage in lineage.stages:
+            assert stage.wanted == sum(unit.wanted for unit in stage.units)
+            assert all(unit.wanted or unit.committed for unit in stage.units)
+
+    def tick(self):
+        self.now_s += self.rng.random() / 10
+        self.handle(Tick(self.now_s))
+
+    def deliver(self):
+        if self.events:
+            event = self.events.pop(self.rng.randrange(len(self.events)))
+            if self.rng.random() < 0.1:
+                self.events.append(event)
+            self.handle(event)
+
+    def some_worker(self):
+        worker = self.rng.choice(list(self.workers.values()))
+        return None if worker.dead or worker.stalled else worker
+
+    def obey(self):
+        worker = self.some_worker()
+        if not worker or not worker.orders:
+            return
+        order = worker.orders.popleft()
+        if isinstance(order, Run | Prepare):
+            for shard in order.shards:
+                worker.shards[shard.channel][shard.unit] = shard
+        if isinstance(order, Run):
+            worker.runs.append(order)
+        elif isinstance(order, Divide):
+            worker.dividing[order.attempt] = order.pieces
+        elif isinstance(order, Drop):
+            worker.runs = deque(run for run in worker.runs if run.attempt != order.attempt)
+
+    def work(self):
+        if (worker := self.some_worker()) and worker.runs:
+            self.events.append(self.attempt(worker, worker.runs.popleft()))
+
+    def attempt(self, worker, run):
+        stage = self.graph.stages[run.stage]
+        low, high = pickle.loads(run.piece) if run.piece else (0, self.rows)
+        rows, unreadable = list(range(low, high)) if stage.splits else [], []
+        for channel in stage.reads:
+            route, known = self.graph.channels[channel].route, worker.shards[channel]
+            read = []
+            for shard in [known[run.follows]] if route is Route.ONE_TO_ONE else known.values():
+                writer, partitions = self.files.get((channel, shard.attempt), (None, None))
+                gone = writer and route is not Route.PARTS and (writer.dead or writer.stalled)
+                if gone or not writer:
+                    unreadable.append(shard)
+                else:
+                    read += partitions[run.index if route is Route.SHUFFLE else 0]
+            if route is not Route.BROADCAST:
+                rows += [row for row in read if low <= row < high]
+            elif not unreadable:
+                assert sorted(read) == list(range(self.rows)), "a broadcast is not whole"
+        if unreadable:
+            return Unreadable(run.attempt, unreadable)
+        done, pieces = None, ()
+        if run.attempt in worker.dividing and high - low > 2:
+            cut, other = sorted(self.rng.sample(range(low + 1, high), 2))
+            rows = [row for row in rows if row < cut]
+            done, *pieces = map(pickle.dumps, [(low, cut), (cut, other), (other, high)])
+        written = self.write(worker, run, rows)
+        return Commit(run.attempt, written, {stage.name: len(rows)}, done, tuple(pieces))
+
+    def write(self, worker, run, rows):
+        written = []
+        for number, channel in enumerate(self.graph.channels):
+            if channel.producer == run.stage and rows:
+                count = self.partitions if channel.route is Route.SHUFFLE else 1
+                partitions = [[r for r in rows if r * r % count == p] for p in range(count)]
+                self.files[number, run.attempt] = worker, partitions
+                sizes = struct.pack(f"<{count}Q", *map(len, partitions))
+                written.append(Written(number, len(rows), sizes))
+        return written
+
+    def fault(self):
+        worker = self.some_worker()
+        if not worker or not self.faults_left:
+            return
+        self.faults_left -= 1
+        self.rng.choice(self.faults(worker))(worker)
+
+    def faults(self, worker):
+        others = [w for w in self.workers.values() if not w.dead and w.rank not in self.retired]
+        expendable = any(other is not worker for other in others)
+        return [self.stall, self.lose_file, *[self.kill, self.retire] * expendable]
+
+    def kill(self, worker):
+        worker.dead = True
+        self.events.append(Lost(worker.rank))
+
+    def stall(self, worker):
+        worker.stalled = True
+        if self.rng.random() < 0.8:
+            self.handle(Silent(worker.rank))
+
+    def retire(self, worker):
+        if worker.runs:
+            self.retired.add(worker.rank)
+            self.events.append(Retire(worker.runs.popleft().attempt, "a full disk"))
+
+    def lose_file(self, worker):
+        keys = [key for key in self.files if key[0] != self.graph.result]
+        if keys:
+            del self.files[self.rng.choice(keys)]
+
+    def recover(self):
+        for worker in self.workers.values():
+            if worker.stalled:
+                worker.stalled = False
+                self.handle(Heard(worker.rank))
+
+    def check_end(self):
+        if self.scheduler.failure:
+            assert "has killed" in self.scheduler.failure.text, self.scheduler.failure.text
+            assert len(self.scheduler.lost) >= 2
+            return
+        lineage = self.scheduler.lineage
+        parts = [self.files[part.channel, part.attempt][1][0] for part in lineage.result()]
+        assert Counter(row for part in parts for row in part) == Counter(range(self.rows))
+        for stage in self.graph.stages:
+            expected = ROWS_PER_SPLIT * len(stage.splits) or self.rows
+            assert lineage.totals[stage.name] == expected, "a unit was counted twice or never"
+
+
+if __name__ == "__main__":
+    first, last = map(int, sys.argv[1:])
+    for seed in range(first, last):
+        try:
+            Simulation(seed).run()
+        except Exception as error:
+            raise SystemExit(f"seed {seed} fails: {error!r}") from error
+    print(f"{last - first} schedules passed")

@@ -1,0 +1,91 @@
+"""Oracles, and ways to run the command, for all tests."""
+
+import itertools
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import psutil
+import pytest
+
+SHARED = Path(__file__).parents[2] / "shared"
+MPILB = [sys.executable, "-m", "mpilb"]
+
+
+def require(present, reason):
+    """Skip a test that lacks something, except in CI, where that is a failure."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def shared(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"the public data in {SHARED} is absent")
+    return SHARED / name
+
+
+def brute_force(baskets, min_count, max_length=None):
+    """Every frequent itemset, as a sorted tuple, with its count."""
+    counts = Counter(
+        subset
+        for basket in baskets
+        for size in range(1, min(len(set(basket)), max_length or len(basket)) + 1)
+        for subset in itertools.combinations(sorted(set(basket)), size)
+    )
+    return {itemset: count for itemset, count in counts.items() if count >= min_count}
+
+
+def itemsets_of(table):
+    found = {tuple(row["items"]): row["count"] for row in table.to_pylist()}
+    assert len(found) == table.num_rows, "an itemset was reported twice"
+    return found
+
+
+def write_baskets(path, baskets, separator=" "):
+    path.write_text("".join(separator.join(map(str, basket)) + "\n" for basket in baskets))
+    return path
+
+
+def start(*arguments, prefix=(), env=None, **options):
+    return subprocess.Popen(
+        [*prefix, *MPILB, *map(str, arguments)],
+        env=os.environ | (env or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        **options,
+    )
+
+
+def run(*arguments, **options):
+    with start(*arguments, **options) as process:
+        stdout, stderr = process.communicate()
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def plain_mpiexec(ranks):
+    """A user's own launcher, with no fault tolerance."""
+    mpiexec = Path(sys.executable).with_name("mpiexec")
+    as_root = ["--allow-run-as-root"] * (os.geteuid() == 0)
+    return [str(mpiexec), "-n", str(ranks), "--oversubscribe", *as_root]
+
+
+def wait_until(condition, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
+    return value
+
+
+def alive(processes):
+    def is_alive(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return [process for process in processes if is_alive(process)]
