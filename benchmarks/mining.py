@@ -20,12 +20,13 @@ ALGORITHMS = "eclat", "fpgrowth"
 
 
 def run_pyfim(algorithm, source, min_count, target):
-    """Streaming the lines with the collector off is the fastest way in that we have found."""
+    """Shared item objects, with the collector off, are the fastest way in that we have found."""
     import fim
 
     gc.disable()
     with open(source) as lines:
-        found = getattr(fim, algorithm)(map(str.split, lines), supp=-int(min_count))
+        baskets = [tuple(map(sys.intern, line.split())) for line in lines]
+    found = getattr(fim, algorithm)(baskets, supp=-int(min_count))
     columns = {"items": [sorted(items) for items, _ in found], "count": [n for _, n in found]}
     pq.write_table(pa.table(columns), target)
     os._exit(0)
