@@ -9,7 +9,19 @@ from typing import TYPE_CHECKING, Any
 from mpilb.errors import InputError, JobError, MpilbError
 
 if TYPE_CHECKING:
-    from mpilb.api import Cluster, Count, Job, Lines, Max, Min, Options, Source, Sum, current_unit
+    from mpilb.api import (
+        Cluster,
+        Count,
+        Job,
+        Lines,
+        Max,
+        Min,
+        Options,
+        Source,
+        Sum,
+        Tables,
+        current_unit,
+    )
 
 __all__ = [
     "Cluster",
@@ -24,6 +36,7 @@ __all__ = [
     "Options",
     "Source",
     "Sum",
+    "Tables",
     "current_unit",
 ]
 

@@ -7,6 +7,7 @@ from mpilb.channels.inputs import Partition
 from mpilb.formats.files import Paths
 from mpilb.formats.lines import Lines
 from mpilb.formats.source import Source
+from mpilb.formats.tables import Tables
 from mpilb.launch.cluster import Cluster
 from mpilb.operators.aggregate import Count, Max, Min, Sum
 from mpilb.unit import Unit, current_unit
@@ -27,6 +28,7 @@ __all__ = [
     "Source",
     "Stream",
     "Sum",
+    "Tables",
     "Unit",
     "current_unit",
 ]

@@ -10,6 +10,7 @@ from mpilb.errors import InputError
 from mpilb.formats.arrow import Arrow
 from mpilb.formats.csv import Csv
 from mpilb.formats.files import InputFile, StrPath
+from mpilb.formats.hdf5 import Hdf5
 from mpilb.formats.parquet import Parquet
 from mpilb.formats.sink import Sink
 from mpilb.graph import Balance, Output
@@ -18,7 +19,7 @@ from mpilb.memory import parse_size
 from mpilb.staging import check_replaceable
 
 MOST_PARTITIONS = 100_000
-TABLE_SINKS = (Parquet(), Csv(), Arrow())
+TABLE_SINKS = (Parquet(), Csv(), Arrow(), Hdf5())
 
 
 class Options(TypedDict, total=False):

@@ -1,21 +1,144 @@
-"""Results as CSV. A list is a JSON array in one cell, so no item in it can run as a formula."""
+"""Delimited text with a header, whose cells are all text, and results as CSV.
+
+In a result, a list is a JSON array in one cell, so no item in it can run as a formula.
+"""
 
 import csv
 import json
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpilb.errors import InputError
+from mpilb.formats.files import InputFile
+from mpilb.formats.head import DELIMITERS, Record, check_separator, check_title, read_head
+from mpilb.formats.lines import LEAST_SPLIT_BYTES, cut_ranges, text_bytes
 from mpilb.formats.sink import Sink, Writer, append_file
+from mpilb.formats.table_file import Extent, TableFile
+from mpilb.formats.text import TextFile, TextRange, read_records, without_first
+from mpilb.memory import MB
+
+_MOST_BATCH_BYTES = 8 * MB
+
+
+class CsvFile(TableFile):
+    """Only an empty cell is null. A column without a name is named by its number: `column3`."""
+
+    def __init__(
+        self, file: InputFile, encoding: str | None, delimiter: str | None, skip_lines: int | None
+    ) -> None:
+        self.file = file
+        self.text = TextFile(file, encoding, delimiter or DELIMITERS.get(file.suffix, ","))
+        head = read_head(self.text, skip_lines or 0)
+        if delimiter is None:
+            check_separator(self.text, head, has_header=True)
+        if skip_lines is None:
+            check_title(self.text, head)
+        header, *rows = head or [Record([], 0, 0)]
+        names = [cell.strip() or f"column{n}" for n, cell in enumerate(header.cells, 1)]
+        self.schema = pa.schema((name, pa.string()) for name in names)
+        self._header_bytes = header.end
+        self._line_bytes = (rows[-1].end - header.end) / len(rows) if rows else 1
+        body_bytes = text_bytes(TextRange.whole(self.text)) - header.end
+        self.rows = max(round(body_bytes / self._line_bytes), len(rows))
+
+    def extents(self, target_rows: int) -> Iterator[Extent]:
+        size = self.file.size_bytes
+        in_first_range = self._header_bytes < LEAST_SPLIT_BYTES // 4
+        target_bytes = int(target_rows * self._line_bytes) if in_first_range else size
+        for part in cut_ranges(self.text, target_bytes):
+            yield self.even_extent(part, part.start, part.stop, size)
+
+    def read(
+        self, place: TextRange, columns: Sequence[str], batch_rows: int, *surveyed: Any
+    ) -> Iterator[pa.RecordBatch]:
+        blocks = read_records(place, *surveyed)
+        blocks = without_first(self._header_bytes if place.start == 0 else 0, blocks)
+        for text in _joined(blocks, min(int(batch_rows * self._line_bytes), _MOST_BATCH_BYTES)):
+            yield from self._parse(text, columns).to_batches()
+
+    def sample(self) -> pa.RecordBatch | None:
+        head = read_head(self.text, 0)
+        rows = [r.cells for r in head if r.end > self._header_bytes]
+        whole = [cells for cells in rows if len(cells) == len(self.schema)]
+        return pa.record_batch(list(zip(*whole, strict=True)), self.schema) if whole else None
+
+    def _parse(self, text: bytes, columns: Sequence[str]) -> pa.Table:
+        """As one block, since Arrow drops the LF of a quoted CRLF on the edge between two."""
+        import pyarrow.csv
+
+        ragged = []
+
+        def on_ragged(row: Any) -> str:
+            if not row.text.strip(f" \t{self.text.delimiter}"):
+                return "skip"
+            ragged.append(row)
+            return "error"
+
+        try:
+            return pyarrow.csv.read_csv(
+                pa.BufferReader(text),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=len(text) + 1, column_names=self.schema.names
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.text.delimiter,
+                    newlines_in_values=True,
+                    ignore_empty_lines=len(self.schema) > 1,
+                    invalid_row_handler=on_ragged,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False,
+                    default_column_type=pa.string(),
+                    strings_can_be_null=True,
+                    null_values=[""],
+                    include_columns=columns,
+                ),
+            )
+        except pa.ArrowInvalid:
+            if not ragged:
+                raise
+            raise self._ragged_error(ragged[0]) from None
+
+    def _ragged_error(self, row: Any) -> InputError:
+        cause = (
+            f"the header has {row.expected_columns} cells, but this row has {row.actual_columns}"
+        )
+        first_line, number = row.text.encode().splitlines()[0], 1
+        for block in read_records(TextRange.whole(self.text), honour_quotes=False):
+            lines = block.splitlines()
+            if first_line in lines:
+                return self.text.error_in_line(number + lines.index(first_line), cause)
+            number += len(lines)
+        return InputError(f"{self.file.path}: {cause}")
+
+
+def _joined(blocks: Iterable[bytes], least_bytes: int) -> Iterator[bytes]:
+    pending, size_bytes = [], 0
+    for block in blocks:
+        pending.append(block)
+        size_bytes += len(block)
+        if size_bytes > least_bytes:
+            yield b"".join(pending)
+            pending, size_bytes = [], 0
+    if size_bytes:
+        yield b"".join(pending)
 
 
 class Csv(Sink):
+    """The `listed` columns hold users' names, and are written as lists of one."""
+
     name = "csv"
     suffixes = (".csv",)
 
+    def __init__(self, listed: Collection[str] = ()) -> None:
+        self._listed = listed
+
     def open(self, path: Path, schema: pa.Schema) -> Writer:
-        return _CsvWriter(path, schema)
+        return _CsvWriter(path, schema, self._listed)
 
     def join(self, parts: list[Path], path: Path) -> None:
         with parts[0].open(encoding="utf-8", newline="") as first:
@@ -27,11 +150,14 @@ class Csv(Sink):
 
 
 class _CsvWriter:
-    def __init__(self, path: Path, schema: pa.Schema) -> None:
+    def __init__(self, path: Path, schema: pa.Schema, listed: Collection[str]) -> None:
         import pyarrow.csv
 
+        self._listed = listed
         cells = pa.schema(
-            field.with_type(pa.string()) if pa.types.is_nested(field.type) else field
+            field.with_type(pa.string())
+            if pa.types.is_nested(field.type) or field.name in listed
+            else field
             for field in schema
         )
         self._file = pa.OSFile(str(path), "w")
@@ -39,12 +165,17 @@ class _CsvWriter:
         self._writer = pyarrow.csv.CSVWriter(self._file, cells, write_options=options)
 
     def write_batch(self, batch: pa.RecordBatch) -> None:
-        cells = [to_json(each) if pa.types.is_nested(each.type) else each for each in batch.columns]
+        cells = list(map(self._cells, batch.schema.names, batch.columns))
         self._writer.write_batch(pa.record_batch(cells, names=batch.schema.names))
 
     def close(self) -> None:
         self._writer.close()
         self._file.close()
+
+    def _cells(self, name: str, column: pa.Array) -> pa.Array:
+        if name in self._listed:
+            return pc.binary_join_element_wise("[", to_json(column), "]", "")
+        return to_json(column) if pa.types.is_nested(column.type) else column
 
 
 def to_json(values: pa.Array) -> pa.Array:

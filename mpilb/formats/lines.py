@@ -1,13 +1,13 @@
 """Sources that cut text files into splits at the edges of their records."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpilb.formats.files import Paths, find_files
+from mpilb.formats.files import InputFile, Paths, find_files
 from mpilb.formats.source import Source, Survey
 from mpilb.formats.text import Edge, TextFile, TextRange, check_encoding, read_records, scan_quotes
 from mpilb.memory import MB
@@ -15,6 +15,42 @@ from mpilb.memory import MB
 LEAST_SPLIT_BYTES, MOST_SPLIT_BYTES = MB, 32 * MB
 _SPLITS_PER_WORKER = 6
 _COMPRESSION_RATIO = 4
+
+T = TypeVar("T")
+
+
+def split_bytes(total_bytes: int, workers: int) -> int:
+    share = total_bytes // (_SPLITS_PER_WORKER * workers)
+    return min(max(share, LEAST_SPLIT_BYTES), MOST_SPLIT_BYTES)
+
+
+def pack(parts: Iterable[tuple[T, int]], target_bytes: int) -> Iterator[tuple[list[T], int]]:
+    """Put small parts, such as whole files, together. There is always at least one split."""
+    split: list[T] = []
+    size_bytes = 0
+    for part, weight in parts:
+        if split and size_bytes + weight > target_bytes:
+            yield split, size_bytes
+            split, size_bytes = [], 0
+        split.append(part)
+        size_bytes += weight
+    yield split, size_bytes
+
+
+def describe(files: Sequence[InputFile]) -> str:
+    return files[0].path + (f" and {len(files) - 1} more" if len(files) > 1 else "")
+
+
+def text_bytes(part: TextRange) -> int:
+    """An estimate, where the file is compressed."""
+    return (part.stop - part.start) * (_COMPRESSION_RATIO if part.text.file.compressed else 1)
+
+
+def cut_ranges(text: TextFile, target_bytes: int) -> list[TextRange]:
+    size = text.file.size_bytes
+    count = max(-(-size // max(target_bytes, LEAST_SPLIT_BYTES)), 1) if text.splittable else 1
+    edges = [size * number // count for number in range(count + 1)]
+    return [TextRange(text, start, stop) for start, stop in itertools.pairwise(edges)]
 
 
 class TextSource(Source):
@@ -25,30 +61,12 @@ class TextSource(Source):
         self.files = [text.file for text in texts]
 
     def splits(self, workers: int) -> Iterator[tuple[list[TextRange], int]]:
-        share = sum(file.size_bytes for file in self.files) // (_SPLITS_PER_WORKER * workers)
-        target = min(max(share, LEAST_SPLIT_BYTES), MOST_SPLIT_BYTES)
-        ranges: list[TextRange] = []
-        size_bytes = 0
-        for part in (part for text in self.texts for part in _ranges(text, target)):
-            weight = (part.stop - part.start) * (_COMPRESSION_RATIO**part.text.file.compressed)
-            if ranges and size_bytes + weight > target:
-                yield ranges, size_bytes
-                ranges, size_bytes = [], 0
-            ranges.append(part)
-            size_bytes += weight
-        yield ranges, size_bytes
+        target = split_bytes(sum(file.size_bytes for file in self.files), workers)
+        parts = (part for text in self.texts for part in cut_ranges(text, target))
+        return pack(((part, text_bytes(part)) for part in parts), target)
 
     def survey(self) -> Survey | None:
-        large = (text for text in self.texts if text.file.size_bytes > LEAST_SPLIT_BYTES)
-        needed = any(text.delimiter and text.splittable for text in large)
-        return QuoteSurvey(self) if needed else None
-
-
-def _ranges(text: TextFile, target_bytes: int) -> list[TextRange]:
-    size = text.file.size_bytes
-    count = max(-(-size // target_bytes), 1) if text.splittable else 1
-    edges = [size * number // count for number in range(count + 1)]
-    return [TextRange(text, start, stop) for start, stop in itertools.pairwise(edges)]
+        return QuoteSurvey(self.splits) if QuoteSurvey.is_needed(self.texts) else None
 
 
 class QuoteSurvey(Survey):
@@ -57,11 +75,16 @@ class QuoteSurvey(Survey):
     No range can tell by itself, so each is scanned from both states and the results are chained.
     """
 
-    def __init__(self, source: TextSource) -> None:
-        self._source = source
+    def __init__(self, splits: Callable[[int], Iterable[tuple[list[TextRange], int]]]) -> None:
+        self._splits = splits
+
+    @staticmethod
+    def is_needed(texts: Iterable[TextFile]) -> bool:
+        large = (text for text in texts if text.file.size_bytes > LEAST_SPLIT_BYTES)
+        return any(text.delimiter and text.splittable for text in large)
 
     def splits(self, workers: int) -> Iterable[tuple[Any, int]]:
-        return self._source.splits(workers)
+        return self._splits(workers)
 
     def read(self, split: list[TextRange], *surveyed: Any) -> Iterator[pa.RecordBatch]:
         for part in split:

@@ -1,19 +1,54 @@
-"""Results as Parquet, compressed with Snappy."""
+"""Parquet files. Results are compressed with Snappy."""
 
 import io
 import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from mpilb.formats.files import InputFile
+from mpilb.formats.lines import pack
 from mpilb.formats.parquet_footer import shift_offsets
 from mpilb.formats.sink import Sink, Writer, append_file
+from mpilb.formats.table_file import Extent, TableFile, open_arrow, require_seekable
 from mpilb.memory import MB
 
 _MAGIC = b"PAR1"
 _ROW_GROUP_BYTES = 16 * MB
+
+
+class ParquetFile(TableFile):
+    """An extent is a run of row groups."""
+
+    def __init__(self, file: InputFile) -> None:
+        require_seekable(file)
+        self.file = file
+        with open_arrow(file) as stream:
+            reader = pq.ParquetFile(stream)
+            self.schema, metadata = reader.schema_arrow.remove_metadata(), reader.metadata
+        self.rows = metadata.num_rows
+        self._group_rows = [metadata.row_group(n).num_rows for n in range(metadata.num_row_groups)]
+
+    def extents(self, target_rows: int) -> Iterator[Extent]:
+        groups = ((number, rows) for number, rows in enumerate(self._group_rows) if rows)
+        first = 0
+        for numbers, rows in pack(groups, target_rows) if self.rows else ():
+            yield self.even_extent(numbers, first, first + rows, self.rows)
+            first += rows
+
+    def read(
+        self, place: list[int], columns: Sequence[str], batch_rows: int, *surveyed: Any
+    ) -> Iterator[pa.RecordBatch]:
+        with open_arrow(self.file) as stream:
+            # By default, whole row groups are read ahead and kept.
+            reader = pq.ParquetFile(stream, pre_buffer=False, buffer_size=MB)
+            # A batch cannot span row groups whose lists have dictionaries of their own.
+            nested = any(pa.types.is_nested(self.schema.field(name).type) for name in columns)
+            for groups in [[group] for group in place] if nested else [place]:
+                yield from reader.iter_batches(batch_rows, groups, columns, use_threads=False)
 
 
 class Parquet(Sink):

@@ -5,7 +5,6 @@ A record is a line. In a file with a delimiter, a line break inside quotes does 
 
 import codecs
 import io
-import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import IO, NamedTuple
@@ -54,7 +53,10 @@ class TextFile(NamedTuple):
         with self.open() as stream:
             while offset > 0 and (block := stream.read(min(offset, BLOCK_BYTES))):
                 lines, offset = lines + block.count(b"\n"), offset - len(block)
-        return InputError(f"{self.file.path}, line {lines}: {cause}")
+        return self.error_in_line(lines, cause)
+
+    def error_in_line(self, number: int, cause: str) -> InputError:
+        return InputError(f"{self.file.path}, line {number}: {cause}")
 
 
 class TextRange(NamedTuple):
@@ -114,6 +116,13 @@ def read_records(
         raise text.file.unreadable(error) from None
 
 
+def without_first(size_bytes: int, blocks: Iterable[bytes]) -> Iterator[bytes]:
+    for block in blocks:
+        if size_bytes < len(block):
+            yield block[size_bytes:]
+        size_bytes = max(size_bytes - len(block), 0)
+
+
 def scan_quotes(block: bytes, quoted: bool, delimiter: str) -> tuple[bool, int, int]:
     """For a block of whole lines: whether it ends inside quotes, and where its first and last
     records end, or 0 if none does."""
@@ -138,12 +147,20 @@ def _chunks(stream: IO[bytes], size: int | None = None) -> Iterator[bytes]:
         yield chunk
 
 
+def _ending_in_break(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    chunk = b"\n"
+    for chunk in chunks:
+        yield chunk
+    if not chunk.endswith(b"\n"):
+        yield b"\n"
+
+
 def _whole_records(chunks: Iterable[bytes], delimiter: str | None) -> Iterator[bytes]:
     lines: list[bytes] = []  # which end inside quotes
     rest: list[bytes] = []  # of a line
-    for chunk in itertools.chain(chunks, [b"\n"]):
+    for chunk in _ending_in_break(chunks):
         cut = chunk.rfind(b"\n") + 1
-        cut = max(cut, chunk.rfind(b"\r", cut) + 1)
+        cut = max(cut, chunk.rfind(b"\r", cut, -1) + 1)  # The last may be half of a CRLF.
         if cut:
             block, rest = b"".join([*rest, memoryview(chunk)[:cut]]), []
             end = len(block)
@@ -183,7 +200,8 @@ def _record_start(
             offset += first_end or len(block)
             if first_end:
                 break
-    return min(offset, text.file.size_bytes)
+    stream.seek(offset - 1)
+    return min(offset + (stream.read(2) == b"\r\n"), text.file.size_bytes)
 
 
 def _clean(block: bytes, text: TextFile, offset: int) -> bytes:

@@ -1,0 +1,120 @@
+"""The first records of a text file, and the signs in them that it is being misread."""
+
+import csv
+import itertools
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from mpilb.formats.text import MOST_RECORD_BYTES, TextFile, TextRange, read_records
+
+DELIMITERS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
+
+_HEAD_RECORDS, _HEAD_BYTES = 200, 1 << 16
+_TITLE_RECORDS = 10
+_SEPARATORS = ";\t|,"
+_QUOTED = re.compile(r'"[^"]*"')
+
+
+class Record(NamedTuple):
+    cells: list[str]
+    line: int  # where it starts, from 1
+    end: int  # in the bytes that `read_records` yields
+    text: str = ""
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell.strip() for cell in self.cells if cell.strip()]
+
+
+def read_head(text: TextFile, skip_lines: int) -> list[Record]:
+    """Some records that are not blank. This needs no kernel, so the launcher can do it."""
+    head: list[Record] = []
+    for record in _records(text, skip_lines):
+        if record.filled:
+            head.append(record)
+            long_enough = record.end - head[0].end > _HEAD_BYTES and len(head) > _TITLE_RECORDS
+            if len(head) == _HEAD_RECORDS or long_enough or record.end > MOST_RECORD_BYTES:
+                break
+    return head
+
+
+def _records(text: TextFile, skip_lines: int) -> Iterator[Record]:
+    blocks = read_records(TextRange.whole(text), honour_quotes=False)
+    lines = (line for block in blocks for line in block.splitlines(keepends=True))
+    start = sum(map(len, itertools.islice(lines, skip_lines)))
+    number, taken = skip_lines + 1, []
+
+    def noted() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line.decode()
+
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_RECORD_BYTES))
+    try:
+        for cells in (
+            csv.reader(noted(), delimiter=text.delimiter, skipinitialspace=text.delimiter != " ")
+            if text.delimiter
+            else map(str.split, noted())
+        ):
+            record = b"".join(taken)
+            yield Record(cells, number, start + len(record), record.decode())
+            start, number = start + len(record), number + len(taken)
+            taken.clear()
+    except csv.Error:
+        raise text.error_in_line(number, "a quote is never closed") from None
+
+
+def check_separator(text: TextFile, head: Sequence[Record], *, has_header: bool) -> None:
+    """Refuse a file whose lines plainly have another separator than the one that is assumed."""
+    bare = [_QUOTED.sub("", record.text) for record in head]
+
+    def lines_with(separator: str | None) -> int:
+        return sum(separator in line for line in bare) if separator else 0
+
+    best = max((each for each in _SEPARATORS if each != text.delimiter), key=lines_with)
+    # Tabs are white space, so they matter only where the names between them hold spaces.
+    tabbed = (cell.strip() for line in bare if "\t" in line for cell in line.split("\t"))
+    if text.delimiter is None and best == "\t" and not any(" " in cell for cell in tabbed):
+        return
+    own = lines_with(text.delimiter)
+    if has_header:
+        plain = bool(bare) and best in bare[0] and str(text.delimiter) not in bare[0]
+        plain = plain and 2 * lines_with(best) > len(bare)
+    else:
+        plain = 4 * lines_with(best) >= len(bare) and lines_with(best) > own
+        plain = plain or (
+            len(bare) > 1
+            and lines_with(best) == len(bare)
+            and not _is_even(bare, text.delimiter)
+            and _is_even(bare, best)
+        )
+    if plain or (bare and re.fullmatch(rf"sep={re.escape(best)}\s*", bare[0])):
+        line = next(record.line for record, each in zip(head, bare, strict=True) if best in each)
+        raise text.error_in_line(
+            line,
+            f"the cells seem to be separated by {best!r}. Add --delimiter {_spell(best)}, "
+            f"or --delimiter {_spell(text.delimiter)} if they are not.",
+        )
+
+
+def check_title(text: TextFile, head: Sequence[Record]) -> None:
+    """Refuse a table whose first line has far fewer cells than those below."""
+    top = head[:_TITLE_RECORDS]
+    widest = max((len(record.filled) for record in top), default=0)
+    header = next((record for record in top if 2 * len(record.filled) > widest), None)
+    if header and header is not head[0] and head[0].cells[0].strip():
+        raise text.error_in_line(
+            head[0].line,
+            f"this seems to be a title, and line {header.line} the header. "
+            f"Add --skip-lines {header.line - 1}, or --skip-lines 0 if this is the header.",
+        )
+
+
+def _is_even(lines: Sequence[str], separator: str | None) -> bool:
+    return len({line.count(separator or " ") for line in lines}) == 1
+
+
+def _spell(separator: str | None) -> str:
+    return "tab" if separator == "\t" else shlex.quote(separator or " ")

@@ -1,0 +1,273 @@
+"""The source for tables of any format, whose files are matched column by column."""
+
+import copy
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import PurePath
+from typing import Any, Self
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from mpilb.errors import InputError
+from mpilb.formats.arrow import Arrow, ArrowFile
+from mpilb.formats.csv import CsvFile
+from mpilb.formats.files import InputFile, Paths, find_files
+from mpilb.formats.frames import Spooled, is_frame, to_table
+from mpilb.formats.hdf5 import Hdf5, Hdf5File
+from mpilb.formats.lines import QuoteSurvey, describe, pack, split_bytes
+from mpilb.formats.parquet import Parquet, ParquetFile
+from mpilb.formats.source import Source, Survey
+from mpilb.formats.table_file import Extent, TableFile, reading
+from mpilb.formats.text import TextRange, check_delimiter, check_encoding
+from mpilb.memory import MB
+
+TYPED_FORMATS: dict[str, Callable[[InputFile], TableFile]] = {
+    **dict.fromkeys(Parquet.suffixes, ParquetFile),
+    **dict.fromkeys(Arrow.suffixes, ArrowFile),
+    **dict.fromkeys(Hdf5.suffixes, Hdf5File),
+}
+
+_BATCH_BYTES, _MOST_BATCH_ROWS = 8 * MB, 1 << 20
+_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+_MOST_NAMES_SHOWN = 30
+
+
+class Tables(Source):
+    """Parquet, Arrow, HDF5 or delimited text files, or a pandas, Polars or Arrow table.
+
+    Every batch has the source's `schema`. A split is a list of extents, each of which has a
+    `file`, a `start` and a `stop`.
+    """
+
+    def __init__(
+        self,
+        inputs: Paths | Any,
+        *,
+        encoding: str | None = None,
+        delimiter: str | None = None,
+        skip_lines: int | None = None,
+    ) -> None:
+        text_options = check_encoding(encoding), check_delimiter(delimiter), skip_lines
+        self._spooled = Spooled(to_table(inputs)) if is_frame(inputs) else None
+        self.files = [self._spooled.file] if self._spooled else find_files(inputs)
+        self.description = "the table" if self._spooled else describe(self.files)
+        tables = [_open(file, *text_options) for file in self.files]
+        self._tables = [table for table in tables if table.schema]
+        if not self._tables:
+            raise InputError(f"{self.description} is empty: it has no columns")
+        self.is_text = all(isinstance(table, CsvFile) for table in self._tables)
+        """Whether the cells are text that has no type of its own."""
+        self._root = os.path.commonpath([file.origin for file in self.files])
+        self.schema = self._unified_schema()
+        self._all_names = self.schema.names
+        self._column_bytes = self._measure_columns()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers get the files that they need with their splits."""
+        return vars(self) | {"_tables": [], "files": []}
+
+    def column(self, name: str) -> str:
+        """The column that a user means. Letter case matters only between columns that exist."""
+        if found := _match(_clean(str(name)), self.schema.names):
+            return found
+        names = ", ".join(map(repr, self.schema.names[:_MOST_NAMES_SHOWN]))
+        more = ", ..." * (len(self.schema) > _MOST_NAMES_SHOWN)
+        hint = " If its first line is not the header, add --skip-lines N." * self.is_text
+        raise InputError(f"{self.description} has no column '{name}', only {names}{more}.{hint}")
+
+    def select(self, columns: Iterable[str]) -> Self:
+        """A source that reads only these columns, in this order."""
+        selected = copy.copy(self)
+        vars(selected).update(vars(self))
+        selected.schema = pa.schema(
+            map(self.schema.field, dict.fromkeys(map(self.column, columns)))
+        )
+        for table in self._tables:
+            selected._origins(table)
+        return selected
+
+    @property
+    def rows_estimate(self) -> int:
+        return sum(table.rows for table in self._tables)
+
+    @property
+    def size_bytes(self) -> int:
+        """An estimate of the selected columns' size as Arrow data."""
+        return int(self.rows_estimate * self._row_bytes)
+
+    def splits(self, workers: int) -> Iterator[tuple[list[Extent], int]]:
+        target, row_bytes = split_bytes(self.size_bytes, workers), self._row_bytes
+        rows = int(target / row_bytes) + 1
+        extents = (extent for table in self._tables for extent in table.extents(rows))
+        return pack(((extent, int(extent.rows * row_bytes)) for extent in extents), target)
+
+    def survey(self) -> Survey | None:
+        texts = (table.text for table in self._tables if isinstance(table, CsvFile))
+        return QuoteSurvey(self._text_splits) if QuoteSurvey.is_needed(texts) else None
+
+    def read(self, split: list[Extent], *surveyed: Any) -> Iterator[pa.RecordBatch]:
+        """Yields at least one batch, so that a table without rows still has its columns."""
+        batch_rows = min(int(_BATCH_BYTES / self._row_bytes) + 1, _MOST_BATCH_ROWS)
+        empty = True
+        for table, place, *_ in split:
+            origins = self._origins(table)
+            stored = [origin for origin in origins if isinstance(origin, str)]
+            with reading(table.file):
+                for batch in table.read(
+                    place, stored or table.schema.names[:1], batch_rows, *surveyed
+                ):
+                    empty = False
+                    yield self._conform(batch, origins, table.file)
+        if empty:
+            yield pa.RecordBatch.from_pylist([], self.schema)
+
+    def _text_splits(self, workers: int) -> Iterator[tuple[list[TextRange], int]]:
+        for split, size_bytes in self.splits(workers):
+            yield [each.place for each in split if isinstance(each.table, CsvFile)], size_bytes
+
+    @property
+    def _row_bytes(self) -> float:
+        return max(sum(self._column_bytes.get(name, 8) for name in self.schema.names), 1)
+
+    def _measure_columns(self) -> dict[str, float]:
+        largest = max(self._tables, key=lambda table: table.rows)
+        with reading(largest.file):
+            sample = largest.sample()
+        if not sample:
+            return {}
+        names = self._names_in(largest, self._all_names)
+        return {
+            name: _value_bytes(_cast(column, _plain(column.type))) / len(sample)
+            for name, column in zip(names, sample.columns, strict=True)
+        }
+
+    def _unified_schema(self) -> pa.Schema:
+        types: dict[str, pa.DataType] = {}
+        for table in self._tables:
+            for name, field in zip(self._names_in(table, types), table.schema, strict=True):
+                kind = _plain(field.type)
+                try:
+                    types[name] = _common_type(types.get(name, kind), kind)
+                except (pa.ArrowTypeError, pa.ArrowInvalid):
+                    raise InputError(
+                        f"column '{name}' is {kind} in {table.file.path}, "
+                        f"but {types[name]} in the files before it"
+                    ) from None
+        folders = [self._folder_values(table.file) for table in self._tables]
+        for name in dict.fromkeys(name for values in folders for name in values):
+            whole = not self.is_text and all(_is_integer(values.get(name)) for values in folders)
+            types.setdefault(name, pa.int64() if whole else pa.string())
+        return pa.schema(types)
+
+    def _names_in(self, table: TableFile, known: Iterable[str]) -> list[str]:
+        """The source's name for each of a file's columns."""
+        names = [_clean(name) for name in table.schema.names]
+        [(commonest, count)] = Counter(names).most_common(1)
+        if count > 1:
+            where = self.description if self._spooled else table.file.path
+            raise InputError(f"{where} has {count} columns named '{commonest}'")
+        own, known = set(names), dict.fromkeys(known)
+        others = {name.casefold(): name for name in known if name not in own}
+        return [name if name in known else others.pop(name.casefold(), name) for name in names]
+
+    def _origins(self, table: TableFile) -> list[str | pa.Scalar]:
+        """For each column, its name in the file, or the value that a folder gives it."""
+        folders = self._folder_values(table.file)
+        origins: dict[str, str | pa.Scalar] = {
+            name: pa.scalar(value, pa.string()) for name, value in folders.items()
+        }
+        origins.update(zip(self._names_in(table, self._all_names), table.schema.names, strict=True))
+        if missing := [name for name in self.schema.names if name not in origins]:
+            raise InputError(f"{table.file.path} has no column '{missing[0]}', as other files do")
+        return [origins[name] for name in self.schema.names]
+
+    def _folder_values(self, file: InputFile) -> dict[str, str | None]:
+        folders = PurePath(file.path.removeprefix(self._root)).parts[:-1]
+        pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder[1:])
+        return {key: None if value in ("", _NULL_FOLDER) else value for key, value in pairs}
+
+    def _conform(
+        self, batch: pa.RecordBatch, origins: list[str | pa.Scalar], file: InputFile
+    ) -> pa.RecordBatch:
+        columns = []
+        for field, origin in zip(self.schema, origins, strict=True):
+            column = batch[origin] if isinstance(origin, str) else pa.repeat(origin, len(batch))
+            try:
+                columns.append(column if column.type == field.type else _cast(column, field.type))
+            except pa.ArrowInvalid as error:
+                raise InputError(
+                    f"{file.path}: column '{field.name}' cannot be {field.type}, "
+                    f"as it is in other files: {error}"
+                ) from None
+        return pa.record_batch(columns, self.schema) if columns else batch.select([])
+
+
+def _open(
+    file: InputFile, encoding: str | None, delimiter: str | None, skip_lines: int | None
+) -> TableFile:
+    with reading(file):
+        if typed := TYPED_FORMATS.get(file.suffix):
+            return typed(file)
+        return CsvFile(file, encoding, delimiter, skip_lines)
+
+
+def _clean(name: str) -> str:
+    return name.lstrip("\ufeff").strip()
+
+
+def _match(name: str, names: Sequence[str]) -> str | None:
+    if name in names:
+        return name
+    alike = [each for each in names if each.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _is_integer(text: str | None) -> bool:
+    """Only where nothing of the text would be lost, as the zeros of `007` would."""
+    return text is None or (text.isdecimal() and len(text) < 19 and str(int(text)) == text)
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """The type without views, for which most of Arrow's functions have no kernel."""
+    types = pa.types
+    if types.is_string_view(kind) or types.is_binary_view(kind):
+        return pa.string() if types.is_string_view(kind) else pa.binary()
+    if types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _plain(kind.value_type), kind.ordered)
+    if types.is_struct(kind):
+        return pa.struct([field.with_type(_plain(field.type)) for field in kind])
+    if types.is_list(kind) or types.is_list_view(kind):
+        return pa.list_(_plain(kind.value_type))
+    if types.is_large_list(kind) or types.is_large_list_view(kind):
+        return pa.large_list(_plain(kind.value_type))
+    if types.is_fixed_size_list(kind):
+        return pa.list_(_plain(kind.value_type), kind.list_size)
+    return kind
+
+
+def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    if pa.types.is_list_view(column.type) or pa.types.is_large_list_view(column.type):
+        # Arrow's own cast takes the views for offsets, which is right only if they are in order.
+        ends = column.value_lengths().fill_null(0).to_numpy().cumsum()
+        offsets = pa.concat_arrays([pa.array([0]), pa.array(ends, pa.int64())])
+        column = pa.LargeListArray.from_arrays(offsets, column.flatten(), mask=column.is_null())
+    if pa.types.is_dictionary(column.type):
+        values = column.dictionary.cast(_plain(column.type.value_type))
+        column = pa.DictionaryArray.from_arrays(column.indices, values, safe=False)
+    return column.cast(kind)
+
+
+def _value_bytes(column: pa.Array) -> int:
+    """Without a dictionary, which belongs to more rows than these."""
+    decoded = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    return int(decoded.nbytes)
+
+
+def _common_type(left: pa.DataType, right: pa.DataType) -> pa.DataType:
+    if left == right:
+        return left
+    kinds = (kind.value_type if pa.types.is_dictionary(kind) else kind for kind in (left, right))
+    schemas = [pa.schema({"column": kind}) for kind in kinds]
+    return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
