@@ -4,12 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mpilb.jobs.pfp.job import mine
+    from mpilb.jobs.pfp.job import mine, rules
     from mpilb.jobs.pfp.quest import generate_baskets
 
-__all__ = ["generate_baskets", "mine"]
+__all__ = ["generate_baskets", "mine", "rules"]
 
-_MODULES = {"generate_baskets": "pfp.quest", "mine": "pfp.job"}
+_MODULES = {"generate_baskets": "pfp.quest", "mine": "pfp.job", "rules": "pfp.job"}
 
 
 def __getattr__(name: str) -> Any:

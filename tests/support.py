@@ -38,8 +38,46 @@ def brute_force(baskets, min_count, max_length=None):
     return {itemset: count for itemset, count in counts.items() if count >= min_count}
 
 
+def brute_force_closed(baskets):
+    """Every closed itemset with its count. They are the intersections of baskets."""
+    baskets, closed = [frozenset(basket) for basket in baskets], set()
+    for basket in baskets:
+        closed |= {basket, *(basket & other for other in closed)}
+    return {each: sum(each <= basket for basket in baskets) for each in closed if each}
+
+
+def expected_itemsets(
+    baskets, min_count, kind=None, top_k=None, min_length=1, max_length=None, include=(), exclude=()
+):
+    """By the definitions. For top-K, a key is an item and then its set."""
+    baskets = [set(basket) - set(exclude) for basket in baskets]
+    if kind in ("closed", "maximal") or top_k:
+        found = {each: n for each, n in brute_force_closed(baskets).items() if n >= min_count}
+        if kind == "maximal":
+            found = {each: n for each, n in found.items() if not any(each < s for s in found)}
+    else:
+        found = brute_force(baskets, min_count, max_length)
+    found = {
+        tuple(sorted(each)): count
+        for each, count in found.items()
+        if min_length <= len(each) <= (max_length or len(each)) and set(include) <= set(each)
+    }
+    return first_for_each_item(found, top_k) if top_k else found
+
+
+def first_for_each_item(found, top_k):
+    taken, best = Counter(), {}
+    for itemset in sorted(found, key=lambda each: (-found[each], -len(each), each)):
+        taken.update(itemset)
+        best |= {(item, itemset): found[itemset] for item in itemset if taken[item] <= top_k}
+    return best
+
+
 def itemsets_of(table):
-    found = {tuple(row["items"]): row["count"] for row in table.to_pylist()}
+    keys = list(map(tuple, table["items"].to_pylist()))
+    if "item" in table.column_names:
+        keys = zip(table["item"].to_pylist(), keys, strict=True)
+    found = dict(zip(keys, table["count"].to_pylist(), strict=True))
     assert len(found) == table.num_rows, "an itemset was reported twice"
     return found
 

@@ -4,13 +4,32 @@ A batch has a single column of lists, whose items are codes into the batch's own
 dictionary holds no name twice, but a basket may hold a code twice.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from mpilb import kernels
+
+MOST_ITEMS, MOST_NAME_BYTES = 100_000, 65_536
+
 _NARROW_CODES = 1 << 16
+
+
+def tidy(names: pa.Array) -> pa.Array:
+    """Text without the space around it. Empty text and NaN become null."""
+    if pa.types.is_floating(names.type):
+        return pc.if_else(
+            pc.is_nan(names), None, pc.add(names, pa.scalar(0, names.type))
+        )  # no -0.0
+    if names.type not in (pa.string(), pa.large_string()):
+        return names
+    trimmed = pc.utf8_trim_whitespace(names)
+    empty = pc.equal(pc.binary_length(trimmed), 0)
+    return pc.if_else(empty, None, trimmed) if empty.true_count else trimmed
 
 
 class Baskets(NamedTuple):
@@ -24,6 +43,36 @@ class Baskets(NamedTuple):
         return cls(
             lists.offsets.to_numpy(), lists.values.indices.to_numpy(), lists.values.dictionary
         )
+
+    @classmethod
+    def of_pairs(cls, baskets: NDArray[np.int32], items: pa.ChunkedArray, count: int) -> "Baskets":
+        """From each item's basket, in any order. The names are tidied."""
+        spelled = items.dictionary_encode("encode").combine_chunks()
+        names = tidy(spelled.dictionary).dictionary_encode()
+        codes = names.indices.fill_null(-1).to_numpy()[spelled.indices.to_numpy()]
+        offsets, grouped = np.zeros(count + 2, np.int32), np.empty_like(codes)
+        kernels.recoding.group_codes(baskets, codes, offsets, grouped)
+        return cls(offsets[:-1], grouped[: offsets[-1]], names.dictionary)
+
+    def counts(self) -> NDArray[np.uint32]:
+        """How many baskets hold each item."""
+        last_seen, counts = np.zeros((2, len(self.names)), np.uint32)
+        kernels.recoding.count_items(self.offsets, self.codes, last_seen, counts)
+        return np.asarray(counts)
+
+    def holding(self, items: Sequence[Any]) -> "Baskets":
+        """The baskets that hold all of these items."""
+        if not items:
+            return self
+        kept = np.ones(len(self.offsets) - 1, bool)
+        for code in pc.index_in(pa.array(items, self.names.type), self.names).to_pylist():
+            places = np.flatnonzero(self.codes == code) if code is not None else []
+            holds = np.zeros_like(kept)
+            holds[self.offsets.searchsorted(places, "right") - 1] = True
+            kept &= holds
+        lengths = np.diff(self.offsets)
+        offsets = np.concatenate([[0], np.cumsum(lengths[kept])], dtype=np.int32)
+        return Baskets(offsets, self.codes[np.repeat(kept, lengths)], self.names)
 
     def to_batch(self) -> pa.RecordBatch:
         code_type = np.uint16 if len(self.names) <= _NARROW_CODES else np.uint32

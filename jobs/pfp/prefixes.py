@@ -9,6 +9,7 @@ import pyarrow as pa
 from mpilb import kernels
 from mpilb.api import current_unit
 from mpilb.jobs.pfp.baskets import Baskets
+from mpilb.jobs.pfp.query import Query
 from mpilb.jobs.pfp.ranking import Ranking
 
 _SLICE_ITEMS = 1 << 21
@@ -16,16 +17,22 @@ _LEAST_ROUND_ITEMS, _MOST_ROUND_ITEMS = 1 << 20, 1 << 23
 _BYTES_PER_ROUND_ITEM = 32
 
 
-def cut_prefixes(batch: pa.RecordBatch, ranking: Ranking) -> Iterator[list[pa.RecordBatch]]:
+def cut_prefixes(
+    query: Query, batch: pa.RecordBatch, ranking: Ranking
+) -> Iterator[list[pa.RecordBatch]]:
     """Yields rounds of a bounded size, since a long basket is copied to many groups."""
-    baskets = Baskets.of(batch)
+    baskets = Baskets.of(batch).holding(query.include)
     rank_of_code = ranking.ranks_of(baskets.names)
+    if ranking.included and not query.needs_whole_baskets:
+        # The search starts below these items. An empty row makes sure that the first group runs.
+        rank_of_code = np.where(rank_of_code > ranking.included, rank_of_code, 0)
+        yield [pa.record_batch({"rank": np.zeros(1, ranking.rank_type)})]
     room = current_unit().free_bytes() // _BYTES_PER_ROUND_ITEM
     round_items = min(max(room, _LEAST_ROUND_ITEMS), _MOST_ROUND_ITEMS)
     edges = baskets.offsets.searchsorted(range(_SLICE_ITEMS, len(baskets.codes), _SLICE_ITEMS))
-    for first, last in itertools.pairwise([0, *edges, batch.num_rows]):
+    for first, last in itertools.pairwise([0, *edges, len(baskets.offsets) - 1]):
         rows, row_ends = _recode(baskets.offsets[first : last + 1], baskets.codes, rank_of_code)
-        yield from _deal(rows, row_ends, ranking, round_items)
+        yield from _deal(rows, row_ends, ranking, round_items, query.needs_whole_baskets)
 
 
 def _recode(
@@ -41,21 +48,21 @@ def _recode(
 
 
 def _deal(
-    rows: np.ndarray, row_ends: np.ndarray, ranking: Ranking, round_items: int
+    rows: np.ndarray, row_ends: np.ndarray, ranking: Ranking, round_items: int, whole: bool
 ) -> Iterator[list[pa.RecordBatch]]:
     recoding, group_of_rank = kernels.recoding, ranking.group_of_rank
-    cuts = np.empty(2 * len(rows), np.uint32)
+    cuts = np.empty(len(rows), recoding.CUT)
     done = 0
     while done < len(row_ends):
         sizes = np.zeros(ranking.groups, np.int64)
         start = int(row_ends[done - 1]) if done else 0
         more, count = recoding.find_cuts(
-            rows, row_ends[done:], start, group_of_rank, round_items, cuts, sizes
+            rows, row_ends[done:], start, group_of_rank, round_items, whole, cuts, sizes
         )
         done += more
         rooms = sizes + kernels.machine.LANES
         starts = np.cumsum(rooms) - rooms
         shares = np.empty(rooms.sum(), rows.dtype)
-        recoding.copy_cuts(rows, cuts[: 2 * count], group_of_rank, starts.copy(), shares)
+        recoding.copy_cuts(rows, cuts[:count], starts.copy(), shares)
         whole = pa.record_batch({"rank": shares})
         yield [whole.slice(*place) for place in zip(starts.tolist(), sizes.tolist(), strict=True)]

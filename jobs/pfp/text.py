@@ -2,17 +2,17 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mpilb import kernels
 from mpilb.api import current_unit
-from mpilb.formats.files import Paths, find_files
-from mpilb.formats.lines import TextSource
+from mpilb.formats.files import InputFile
+from mpilb.formats.head import DELIMITERS, check_separator, read_head, skipping
+from mpilb.formats.lines import TextSource, describe
 from mpilb.formats.text import (
     BLOCK_BYTES,
     TextFile,
@@ -21,10 +21,14 @@ from mpilb.formats.text import (
     check_encoding,
     read_records,
 )
-from mpilb.jobs.pfp.baskets import Baskets
+from mpilb.jobs.pfp.baskets import Baskets, tidy
+from mpilb.jobs.pfp.misfits import check_baskets
 from mpilb.memory import MB
 
-_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+if TYPE_CHECKING:
+    from mpilb.jobs.pfp.layouts import Layout
+
+_FILES_CHECKED = 20
 _MOST_BATCH_BYTES = 34 * MB
 _WORKING_FACTOR = 24  # text in which no name repeats takes this many times its size to count
 _SPMF_START = (b"@CONVERTED_FROM_TEXT", b"@ITEM=")
@@ -33,17 +37,11 @@ _SLACK = bytes(64)
 
 
 class BasketLines(TextSource):
-    def __init__(
-        self, inputs: Paths, *, header: bool, delimiter: str | None, encoding: str | None
-    ) -> None:
-        delimiter, encoding = check_delimiter(delimiter), check_encoding(encoding)
-        files = find_files(inputs)
+    def __init__(self, files: Sequence[InputFile], options: "Layout") -> None:
         super().__init__(
-            [TextFile(f, encoding, delimiter or _DELIMITERS.get(f.suffix)) for f in files]
+            [_text_of(file, options, number < _FILES_CHECKED) for number, file in enumerate(files)]
         )
-        self._header = header
-        others = f" and {len(files) - 1} more" if len(files) > 1 else ""
-        self.description = files[0].path + others
+        self.description = describe(files)
 
     def read(self, split: list[TextRange], *surveyed: Any) -> Iterator[pa.RecordBatch]:
         room_bytes = current_unit().free_bytes() // _WORKING_FACTOR
@@ -51,13 +49,26 @@ class BasketLines(TextSource):
         for names, parts in itertools.groupby(split, lambda part: _spmf_names(part.text)):
             parser = _Parser(batch_bytes, names)
             for part in parts:
-                skip_line = self._header and part.start == 0
                 for block in read_records(part, *surveyed):
                     if not parser.has_room(block):
                         yield parser.finish()
                         parser = _Parser(max(batch_bytes, len(block)), names)
-                    skip_line = parser.add(block, part.text.delimiter, skip_line)
+                    parser.add(block, part.text)
             yield parser.finish()
+
+
+def _text_of(file: InputFile, options: "Layout", check: bool) -> TextFile:
+    delimiter = check_delimiter(options.get("delimiter"))
+    encoding = check_encoding(options.get("encoding"))
+    text = TextFile(file, encoding, delimiter or DELIMITERS.get(file.suffix))
+    text = skipping(text, options.get("skip_lines") or 0)
+    has_header, check = bool(options.get("header")), check and not options.get("layout")
+    head = read_head(text) if has_header or check else []
+    if check and head and not head[0].text.lstrip().encode().startswith(_SPMF_START):
+        if delimiter is None:
+            check_separator(text, head, has_header=False)
+        check_baskets(text, head, has_header=has_header)
+    return text._replace(skip_bytes=head[0].end) if has_header and head else text
 
 
 def _spmf_names(text: TextFile) -> dict[str, str] | None:
@@ -91,8 +102,7 @@ class _Parser:
     def has_room(self, block: bytes) -> bool:
         return len(block) <= self._room_bytes
 
-    def add(self, block: bytes, delimiter: str | None, skip_line: bool) -> bool:
-        """Returns whether the line to be skipped, the first with an item, is still to come."""
+    def add(self, block: bytes, source: TextFile) -> None:
         self._room_bytes -= len(block)
         if self._spmf_names is not None and b"@" in block:
             block = _SPMF_LINE.sub(b"", block)
@@ -100,21 +110,17 @@ class _Parser:
             size = max(len(block), 2 * BLOCK_BYTES) + len(_SLACK)
             self._edges, self._ends = np.empty(size, np.uint32), np.empty(size, np.uint32)
         text, found = np.frombuffer(bytearray(block) + _SLACK, np.uint8), (self._edges, self._ends)
-        if delimiter:
+        if source.delimiter:
             tokens, lines = kernels.tokens.split_at_delimiter(
-                text, len(block), ord(delimiter), *found
+                text, len(block), ord(source.delimiter), *found
             )
         else:
             tokens, lines = kernels.tokens.split_at_spaces(text, len(block), *found)
-        if not tokens:
-            return skip_line
         ends = self._ends[:lines].view(np.int32)
-        skipped = int(ends[ends > 0][0]) if skip_line else 0
-        codes = self._codes[self._tokens : self._tokens + tokens - skipped]
-        kernels.vocabulary.number_tokens(self._vocabulary, text, self._edges[2 * skipped :], codes)
-        self._line_ends.append(np.maximum(ends - skipped, 0) + self._tokens)
+        codes = self._codes[self._tokens : self._tokens + tokens]
+        kernels.vocabulary.number_tokens(self._vocabulary, text, self._edges, codes)
+        self._line_ends.append(ends + self._tokens)
         self._tokens += len(codes)
-        return False
 
     def finish(self) -> pa.RecordBatch:
         count, vocabulary = int(self._vocabulary.size[0]), self._vocabulary
@@ -125,6 +131,5 @@ class _Parser:
         if self._spmf_names:
             names = pa.array([self._spmf_names.get(n, n) for n in names.to_pylist()], pa.string())
         if self._spmf_names or not text.isascii():
-            names = pc.utf8_trim_whitespace(names)  # of no-break spaces, for example
-            baskets = baskets.renamed(pc.if_else(pc.equal(names, ""), None, names))
+            baskets = baskets.renamed(tidy(names))  # of no-break spaces, for example
         return baskets.without_empty().to_batch()

@@ -11,7 +11,15 @@ from mpilb.errors import InputError
 
 Share = str | float | Fraction | Decimal
 
+_MOST_LIFT = 2**63
 _NUMBER = re.compile(r"(\d{1,40}\.?\d{0,60}|\.\d{1,60})(e[-+]?\d{1,3})?|\d{1,60}/[1-9]\d{0,60}")
+
+
+def parse_lift(lift: Share) -> Fraction:
+    text = str(lift).strip().lower()
+    if not _NUMBER.fullmatch(text) or Fraction(text) > _MOST_LIFT:
+        raise InputError(f"--min-lift must be a number of at least 0, such as 1.5, not '{lift}'")
+    return Fraction(text)
 
 
 def parse_share(share: Share, option: str) -> Fraction:

@@ -5,66 +5,75 @@ In a result, a list is a JSON array in one cell, so no item in it can run as a f
 
 import csv
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpilb.errors import InputError
 from mpilb.formats.files import InputFile
-from mpilb.formats.head import DELIMITERS, Record, check_separator, check_title, read_head
-from mpilb.formats.lines import LEAST_SPLIT_BYTES, cut_ranges, text_bytes
+from mpilb.formats.head import (
+    DELIMITERS,
+    check_separator,
+    check_title,
+    find_line,
+    read_head,
+    skipping,
+)
+from mpilb.formats.lines import cut_ranges, pack, text_bytes
 from mpilb.formats.sink import Sink, Writer, append_file
 from mpilb.formats.table_file import Extent, TableFile
-from mpilb.formats.text import TextFile, TextRange, read_records, without_first
+from mpilb.formats.text import TextFile, TextRange, read_records
 from mpilb.memory import MB
 
 _MOST_BATCH_BYTES = 8 * MB
 
 
+class Dialect(NamedTuple):
+    encoding: str | None
+    delimiter: str | None
+    skip_lines: int | None  # None also refuses what seems to be a title
+    header: bool
+
+
 class CsvFile(TableFile):
     """Only an empty cell is null. A column without a name is named by its number: `column3`."""
 
-    def __init__(
-        self, file: InputFile, encoding: str | None, delimiter: str | None, skip_lines: int | None
-    ) -> None:
+    def __init__(self, file: InputFile, dialect: Dialect) -> None:
         self.file = file
-        self.text = TextFile(file, encoding, delimiter or DELIMITERS.get(file.suffix, ","))
-        head = read_head(self.text, skip_lines or 0)
-        if delimiter is None:
-            check_separator(self.text, head, has_header=True)
-        if skip_lines is None:
-            check_title(self.text, head)
-        header, *rows = head or [Record([], 0, 0)]
-        names = [cell.strip() or f"column{n}" for n, cell in enumerate(header.cells, 1)]
-        self.schema = pa.schema((name, pa.string()) for name in names)
-        self._header_bytes = header.end
-        self._line_bytes = (rows[-1].end - header.end) / len(rows) if rows else 1
-        body_bytes = text_bytes(TextRange.whole(self.text)) - header.end
-        self.rows = max(round(body_bytes / self._line_bytes), len(rows))
+        delimiter = dialect.delimiter or DELIMITERS.get(file.suffix, ",")
+        text = skipping(TextFile(file, dialect.encoding, delimiter), dialect.skip_lines or 0)
+        head = read_head(text)
+        if dialect.delimiter is None:
+            check_separator(text, head, has_header=True)
+        if dialect.skip_lines is None and dialect.header:
+            check_title(text, head)
+        names = [cell.strip() * dialect.header for cell in head[0].cells] if head else []
+        self.schema = pa.schema((name or f"column{n}", "string") for n, name in enumerate(names, 1))
+        if head and dialect.header:
+            text = text._replace(skip_bytes=head.pop(0).end)
+        self.text = text
+        self._line_bytes = (head[-1].end - text.skip_bytes) / len(head) if head else 1
+        body_bytes = text_bytes(TextRange.whole(text)) - text.skip_bytes
+        self.rows = max(round(body_bytes / self._line_bytes), len(head))
 
     def extents(self, target_rows: int) -> Iterator[Extent]:
-        size = self.file.size_bytes
-        in_first_range = self._header_bytes < LEAST_SPLIT_BYTES // 4
-        target_bytes = int(target_rows * self._line_bytes) if in_first_range else size
-        for part in cut_ranges(self.text, target_bytes):
-            yield self.even_extent(part, part.start, part.stop, size)
+        for part in cut_ranges(self.text, int(target_rows * self._line_bytes)):
+            yield self.even_extent(part, part.start, part.stop, self.file.size_bytes)
 
     def read(
         self, place: TextRange, columns: Sequence[str], batch_rows: int, *surveyed: Any
     ) -> Iterator[pa.RecordBatch]:
-        blocks = read_records(place, *surveyed)
-        blocks = without_first(self._header_bytes if place.start == 0 else 0, blocks)
-        for text in _joined(blocks, min(int(batch_rows * self._line_bytes), _MOST_BATCH_BYTES)):
-            yield from self._parse(text, columns).to_batches()
+        blocks = ((block, len(block)) for block in read_records(place, *surveyed))
+        for some, size in pack(blocks, min(int(batch_rows * self._line_bytes), _MOST_BATCH_BYTES)):
+            if size:
+                yield from self._parse(b"".join(some), columns).to_batches()
 
     def sample(self) -> pa.RecordBatch | None:
-        head = read_head(self.text, 0)
-        rows = [r.cells for r in head if r.end > self._header_bytes]
-        whole = [cells for cells in rows if len(cells) == len(self.schema)]
-        return pa.record_batch(list(zip(*whole, strict=True)), self.schema) if whole else None
+        rows = [row.cells for row in read_head(self.text) if len(row.cells) == len(self.schema)]
+        return pa.record_batch(list(zip(*rows, strict=True)), self.schema) if rows else None
 
     def _parse(self, text: bytes, columns: Sequence[str]) -> pa.Table:
         """As one block, since Arrow drops the LF of a quoted CRLF on the edge between two."""
@@ -107,25 +116,9 @@ class CsvFile(TableFile):
         cause = (
             f"the header has {row.expected_columns} cells, but this row has {row.actual_columns}"
         )
-        first_line, number = row.text.encode().splitlines()[0], 1
-        for block in read_records(TextRange.whole(self.text), honour_quotes=False):
-            lines = block.splitlines()
-            if first_line in lines:
-                return self.text.error_in_line(number + lines.index(first_line), cause)
-            number += len(lines)
+        if number := find_line(self.text, row.text.encode().splitlines()[0]):
+            return self.text.error_in_line(number, cause)
         return InputError(f"{self.file.path}: {cause}")
-
-
-def _joined(blocks: Iterable[bytes], least_bytes: int) -> Iterator[bytes]:
-    pending, size_bytes = [], 0
-    for block in blocks:
-        pending.append(block)
-        size_bytes += len(block)
-        if size_bytes > least_bytes:
-            yield b"".join(pending)
-            pending, size_bytes = [], 0
-    if size_bytes:
-        yield b"".join(pending)
 
 
 class Csv(Sink):

@@ -20,18 +20,23 @@ _QUOTED = re.compile(r'"[^"]*"')
 class Record(NamedTuple):
     cells: list[str]
     line: int  # where it starts, from 1
-    end: int  # in the bytes that `read_records` yields
-    text: str = ""
+    end: int  # in bytes of clean text
+    text: str
 
     @property
     def filled(self) -> list[str]:
         return [cell.strip() for cell in self.cells if cell.strip()]
 
 
-def read_head(text: TextFile, skip_lines: int) -> list[Record]:
+def skipping(text: TextFile, lines: int) -> TextFile:
+    """The file without its first lines."""
+    return text._replace(skip_bytes=sum(map(len, itertools.islice(_lines(text), lines))))
+
+
+def read_head(text: TextFile) -> list[Record]:
     """Some records that are not blank. This needs no kernel, so the launcher can do it."""
     head: list[Record] = []
-    for record in _records(text, skip_lines):
+    for record in _records(text):
         if record.filled:
             head.append(record)
             long_enough = record.end - head[0].end > _HEAD_BYTES and len(head) > _TITLE_RECORDS
@@ -40,11 +45,23 @@ def read_head(text: TextFile, skip_lines: int) -> list[Record]:
     return head
 
 
-def _records(text: TextFile, skip_lines: int) -> Iterator[Record]:
-    blocks = read_records(TextRange.whole(text), honour_quotes=False)
-    lines = (line for block in blocks for line in block.splitlines(keepends=True))
-    start = sum(map(len, itertools.islice(lines, skip_lines)))
-    number, taken = skip_lines + 1, []
+def find_line(text: TextFile, line: bytes) -> int | None:
+    """The number of the first line that is this one."""
+    numbered = enumerate(_lines(text), 1)
+    return next((number for number, each in numbered if each.rstrip(b"\r\n") == line), None)
+
+
+def _lines(text: TextFile) -> Iterator[bytes]:
+    """From the very top."""
+    for block in read_records(TextRange.whole(text._replace(skip_bytes=0)), honour_quotes=False):
+        yield from block.splitlines(keepends=True)
+
+
+def _records(text: TextFile) -> Iterator[Record]:
+    lines, start, number = _lines(text), 0, 1
+    while start < text.skip_bytes:
+        start, number = start + len(next(lines)), number + 1
+    taken: list[bytes] = []
 
     def noted() -> Iterator[str]:
         for line in lines:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from mpilb.errors import InputError
 from mpilb.formats.arrow import Arrow, ArrowFile
-from mpilb.formats.csv import CsvFile
+from mpilb.formats.csv import CsvFile, Dialect
 from mpilb.formats.files import InputFile, Paths, find_files
 from mpilb.formats.frames import Spooled, is_frame, to_table
 from mpilb.formats.hdf5 import Hdf5, Hdf5File
@@ -48,12 +48,13 @@ class Tables(Source):
         encoding: str | None = None,
         delimiter: str | None = None,
         skip_lines: int | None = None,
+        header: bool = True,
     ) -> None:
-        text_options = check_encoding(encoding), check_delimiter(delimiter), skip_lines
+        dialect = Dialect(check_encoding(encoding), check_delimiter(delimiter), skip_lines, header)
         self._spooled = Spooled(to_table(inputs)) if is_frame(inputs) else None
         self.files = [self._spooled.file] if self._spooled else find_files(inputs)
         self.description = "the table" if self._spooled else describe(self.files)
-        tables = [_open(file, *text_options) for file in self.files]
+        tables = [_open(file, dialect) for file in self.files]
         self._tables = [table for table in tables if table.schema]
         if not self._tables:
             raise InputError(f"{self.description} is empty: it has no columns")
@@ -204,13 +205,11 @@ class Tables(Source):
         return pa.record_batch(columns, self.schema) if columns else batch.select([])
 
 
-def _open(
-    file: InputFile, encoding: str | None, delimiter: str | None, skip_lines: int | None
-) -> TableFile:
+def _open(file: InputFile, dialect: Dialect) -> TableFile:
     with reading(file):
         if typed := TYPED_FORMATS.get(file.suffix):
             return typed(file)
-        return CsvFile(file, encoding, delimiter, skip_lines)
+        return CsvFile(file, dialect)
 
 
 def _clean(name: str) -> str:

@@ -23,6 +23,7 @@ MOST_RECORD_BYTES = 16 * MB
 _BREAK = re.compile(rb"[\r\n]")
 _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19\x1c-\x1f]")
 _HEAD_BYTES = 4096
+_MOST_SKIPPED_BYTES = 256 * 1024
 _SIGNATURES = {
     b"\x1f\x8b": "It is compressed with gzip, so its name has to end in .gz.",
     b"PK\x03\x04": "It is a zip archive or a workbook. Unpack it, or save it as CSV.",
@@ -35,10 +36,12 @@ class TextFile(NamedTuple):
     file: InputFile
     encoding: str | None = None  # None for UTF-8
     delimiter: str | None = None
+    skip_bytes: int = 0  # of clean text, such as a header
 
     @property
     def splittable(self) -> bool:
-        return not self.file.compressed and self.encoding is None
+        in_first_range = self.skip_bytes <= _MOST_SKIPPED_BYTES
+        return not self.file.compressed and self.encoding is None and in_first_range
 
     def open(self) -> IO[bytes]:
         stream = self.file.open()
@@ -96,7 +99,7 @@ def read_records(
 ) -> Iterator[bytes]:
     """Blocks that each end with a line break."""
     text = part.text
-    offset = 0
+    offset, skip_bytes = 0, 0 if part.start else text.skip_bytes
     try:
         with text.open() as stream:
             size = None
@@ -106,7 +109,10 @@ def read_records(
                 size = stop - offset
             delimiter = text.delimiter if honour_quotes else None
             for block in _whole_records(_chunks(stream, size), delimiter):
-                yield _clean(block, text, offset)
+                clean = _clean(block, text, offset)
+                if skip_bytes < len(clean):
+                    yield clean[skip_bytes:]
+                skip_bytes = max(skip_bytes - len(clean), 0)
                 offset += len(block)
     except _RecordError as error:
         raise text.error(offset, str(error)) from None
@@ -114,13 +120,6 @@ def read_records(
         raise InputError(f"{text.file.path} is not {text.encoding} text: {error}") from None
     except READ_ERRORS as error:
         raise text.file.unreadable(error) from None
-
-
-def without_first(size_bytes: int, blocks: Iterable[bytes]) -> Iterator[bytes]:
-    for block in blocks:
-        if size_bytes < len(block):
-            yield block[size_bytes:]
-        size_bytes = max(size_bytes - len(block), 0)
 
 
 def scan_quotes(block: bytes, quoted: bool, delimiter: str) -> tuple[bool, int, int]:

@@ -10,9 +10,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from mpilb.kernels import (
+        closed,
+        closed_rows,
         flat,
+        itemsets,
+        lattice,
         machine,
         partitioning,
+        paths,
         quest,
         recoding,
         search,
@@ -22,9 +27,14 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "closed",
+    "closed_rows",
     "flat",
+    "itemsets",
+    "lattice",
     "machine",
     "partitioning",
+    "paths",
     "quest",
     "recoding",
     "search",

@@ -63,7 +63,7 @@ def index_rows(work: Workspace, size: int, low: int, high: int, perfect: int) ->
 
 
 @routine
-def project(work: Workspace, child: Any) -> tuple[int, int]:
+def project(work: Any, child: Any) -> tuple[int, int]:
     """Gather a child's prefixes into the projection. Returns its size and number of rows."""
     rows, projection = work.rows, work.projection
     starts = work.occurrences[child.link : child.link + child.support]
@@ -81,6 +81,31 @@ def project(work: Workspace, child: Any) -> tuple[int, int]:
             at, size = at + LANES, size + LANES
         size += lowest_bit(ends) + 1
     return size, len(starts)
+
+
+@routine
+def count_items(work: Any, size: int, min_count: int) -> int:
+    """Count the projection's items, and list the frequent ones. Returns how many."""
+    counts = work.counts
+    counts[0] = min_count  # so that the end of a row never becomes frequent
+    frequent = 0
+    for item in work.projection[:size]:
+        counts[item] += 1
+        if counts[item] == min_count:
+            work.candidates[frequent] = item
+            frequent += 1
+    return frequent
+
+
+@routine
+def clear_counts(work: Any, size: int, end_item: int) -> None:
+    if end_item < LANES * size:
+        for item in range(end_item):
+            work.counts[index(item)] = 0
+    else:
+        for item in work.projection[:size]:
+            work.counts[item] = 0
+        work.counts[0] = 0
 
 
 @kernel

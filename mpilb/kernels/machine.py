@@ -83,6 +83,32 @@ def _prefetch(_typing: Any, array: Any, at: Any) -> Any:
     return types.void(array, types.int64), emit
 
 
+def _count_bits(_typing: Any, masks: Any, required: Any, counts: Any) -> Any:
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        vector, zero = ir.VectorType(_INT32, 64), _INT64(0)
+        rows = context.make_array(masks)(context, builder, args[0])
+        words = builder.bitcast(rows.data, _INT64.as_pointer())
+        sums = cgutils.alloca_once_value(builder, vector(None))
+        with cgutils.for_range(builder, rows.nitems) as loop:
+            row = builder.gep(words, [builder.shl(loop.index, _INT64(1))])
+            bits, weight = builder.load(row), builder.load(builder.gep(row, [_INT64(1)]))
+            wanted = builder.icmp_unsigned("==", builder.and_(bits, args[1]), args[1])
+            weight = builder.trunc(builder.and_(weight, builder.sext(wanted, _INT64)), _INT32)
+            first = builder.insert_element(vector(None), weight, _INT32(0))
+            before = builder.load(sums)
+            after = builder.add(before, builder.shuffle_vector(first, first, vector(None)))
+            lanes = builder.bitcast(bits, ir.VectorType(ir.IntType(1), 64))
+            builder.store(builder.select(lanes, after, before), sums)
+        target = _address(context, builder, counts, args[2], zero, vector)
+        builder.store(builder.load(sums), target, align=1)
+
+    return types.void(masks, types.int64, counts), emit
+
+
+count_bits: Callable[[Array, int, Array], None] = intrinsic(_count_bits)
+"""Of the pairs of a word and a weight whose word has the `required` bits, add up the weights for
+each of the 64 bits, into as many 32-bit counts."""
+
 lanes_below: Callable[[Array, int, int], int] = intrinsic(_lanes_below)
 """The mask of the unsigned elements from `at` on that are less than `bound`."""
 

@@ -66,16 +66,24 @@ def merge(work: Workspace, frame: Any, keep: int) -> None:
         bits, weight = row.bits & keep, row.weight
         masks[index(useful)].bits, masks[index(useful)].weight = bits, weight
         useful += bits & (bits - 1) != 0
-    table_bits = min(min(bit_length(useful - first), bit_count(keep)) + 3, LOOKUP_BITS)
+    frame.end_mask = combine(work, first, useful, keep)
+
+
+@routine
+def combine(work: Any, first: int, stop: int, key: int) -> int:
+    """Merge rows that agree on `key` into one with the bits that they share. Returns the end."""
+    masks = work.masks
+    table_bits = min(min(bit_length(stop - first), bit_count(key)) + 3, LOOKUP_BITS)
     end = first
-    for row in masks[first:useful]:
+    for row in masks[first:stop]:
         bits, weight = row.bits, row.weight
-        slot = index(scatter(bits, table_bits))
+        slot = index(scatter(bits & key, table_bits))
         equal = work.lookup[slot]
-        if first <= equal < end and masks[equal].bits == bits:
+        if first <= equal < end and not (masks[equal].bits ^ bits) & key:
+            masks[equal].bits &= bits
             masks[equal].weight += weight
         else:
             masks[index(end)].bits, masks[index(end)].weight = bits, weight
             work.lookup[slot] = end
             end += 1
-    frame.end_mask = end
+    return end

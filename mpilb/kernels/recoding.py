@@ -15,6 +15,9 @@ from mpilb.kernels.sorting import sort_into
 Codes = Annotated[Array, Elements(np.uint16, np.uint32)]
 """Items as places in one batch's dictionary."""
 
+CUT = np.dtype([("group", np.uint32), ("start", np.uint32), ("length", np.uint32)], align=True)
+Cuts = Annotated[Array, Elements(CUT)]
+
 
 @kernel
 def count_items(offsets: In[Int32s], codes: In[Codes], last_seen: UInt32s, counts: UInt32s) -> None:
@@ -64,12 +67,13 @@ def find_cuts(
     start: int,
     group_of_rank: In[UInt32s],
     most_items: int,
-    cuts: UInt32s,
+    whole: bool,
+    cuts: Cuts,
     sizes: Int64s,
 ) -> tuple[int, int]:
-    """Find where each group's share of each row begins, which is at its first item there.
+    """Find each group's share of each row: from its first item there, or else the `whole` row.
 
-    Fills `cuts` with pairs of a start and an end, and adds up the groups' `sizes`, until those
+    Fills `cuts` and adds up the groups' `sizes`, until those
     pass `most_items`. Returns the numbers of rows done and of cuts.
     """
     count = items = done = 0
@@ -78,27 +82,41 @@ def find_cuts(
         group = len(sizes)
         for at in range(start, end - 1):
             before, group = group, signed(group_of_rank[rows[index(at)]])
-            cuts[index(2 * count)], cuts[index(2 * count + 1)] = at, end
+            first = start if whole else at
+            cut = cuts[index(count)]
+            cut.group, cut.start, cut.length = group, first, end - first
             count += group != before
-            items += (end - at) * (group != before)
+            items += (end - first) * (group != before)
         start, done = end, done + 1
-    for cut in range(count):
-        at = signed(cuts[index(2 * cut)])
-        sizes[group_of_rank[rows[index(at)]]] += cuts[index(2 * cut + 1)] - at
+    for cut in cuts[:count]:
+        sizes[cut.group] += cut.length
     return done, count
 
 
 @kernel
-def copy_cuts(
-    rows: In[Ranks], cuts: In[UInt32s], group_of_rank: In[UInt32s], places: Int64s, shares: Ranks
-) -> None:
+def copy_cuts(rows: In[Ranks], cuts: In[Cuts], places: Int64s, shares: Ranks) -> None:
     """Copy each cut to its group's place. The rows and each place need `LANES` of slack."""
-    for cut in range(len(cuts) // 2):
-        start = signed(cuts[index(2 * cut)])
-        length = cuts[index(2 * cut + 1)] - start
-        group = group_of_rank[rows[index(start)]]
+    for cut in cuts:
+        group, start, length = cut.group, signed(cut.start), signed(cut.length)
         place = signed(places[group])
         places[group] = place + length
         copy_lanes(rows, start, shares, place)
         for done in range(LANES, length, LANES):
             copy_lanes(rows, start + done, shares, place + done)
+
+
+@kernel
+def group_codes(baskets: In[Int32s], codes: In[Int32s], offsets: Int32s, grouped: Int32s) -> None:
+    """Bring each basket's codes together, without the negative ones.
+
+    `offsets` comes as zeros, with one to spare at its end.
+    """
+    for row in range(len(codes)):
+        offsets[index(baskets[row] + 2)] += codes[row] >= 0
+    for at in range(1, len(offsets)):
+        offsets[at] += offsets[at - 1]
+    for row in range(len(codes)):
+        if codes[row] >= 0:
+            end = index(baskets[row] + 1)
+            grouped[index(offsets[end])] = codes[row]
+            offsets[end] += 1

@@ -7,10 +7,11 @@ same itemsets on every worker.
 
 from typing import Any
 
-from mpilb.kernels import flat, fptree, masks
+from mpilb.kernels import flat, fptree, masks, paths
 from mpilb.kernels.jit import In, UInt32s, kernel, routine
-from mpilb.kernels.machine import LANES, index, signed
-from mpilb.kernels.sorting import heap_sort, sort_into
+from mpilb.kernels.machine import index, signed
+from mpilb.kernels.paths import OUT_OF_ROOM, PAUSED
+from mpilb.kernels.sorting import heap_sort
 from mpilb.kernels.workspace import (
     FLAT,
     MASKS,
@@ -21,17 +22,7 @@ from mpilb.kernels.workspace import (
     Workspace,
 )
 
-DONE, PAUSED, OUT_OF_ROOM = range(3)
-
 _EFFORT_PER_NODE = 16
-
-
-@routine
-def _precedes(left: UInt32s, right: UInt32s) -> bool:
-    for at in range(min(len(left), len(right))):
-        if left[at] != right[at]:
-            return bool(left[at] < right[at])
-    return len(left) < len(right)
 
 
 @routine
@@ -72,12 +63,15 @@ def _expand_masks(work: Workspace, parent: Any, child: Any, frame: Any, levels_l
 def _expand_rows(work: Workspace, parent: Any, child: Any, frame: Any, levels_left: int) -> int:
     weighted = parent.form == TREE
     size, rows = fptree.project(work, child) if weighted else flat.project(work, child)
-    candidates = work.candidates[: _count(work, size, weighted)]
+    least = work.cursor[0].min_count
+    count = _count_weighted(work, size, least) if weighted else flat.count_items(work, size, least)
+    candidates = work.candidates[:count]
+    heap_sort(candidates)
     fits = frame.first_child + len(candidates) <= len(work.children)
     if fits:
         for item in candidates:
             _adopt(work, frame, child, item, work.counts[item], 0)
-    _clear_counts(work, size, child.item)
+    flat.clear_counts(work, size, child.item)
     width = frame.end_child - frame.first_child
     if fits and levels_left > 1 and width > 1:
         if width <= MAX_MASK_ITEMS:
@@ -89,38 +83,19 @@ def _expand_rows(work: Workspace, parent: Any, child: Any, frame: Any, levels_le
 
 
 @routine
-def _count(work: Workspace, size: int, weighted: bool) -> int:
-    """Count the projection's items, and list the frequent ones in order. Returns how many."""
-    counts, min_count = work.counts, work.cursor[0].min_count
-    counts[0] = min_count  # so that the end of a row never becomes frequent
+def _count_weighted(work: Workspace, size: int, min_count: int) -> int:
+    """As `flat.count_items`, where sparse data spends most of its time: a weight would triple it."""
+    counts = work.counts
+    counts[0] = min_count
     frequent = row = 0
-    if weighted:
-        for item in work.projection[:size]:
-            before = counts[item]
-            counts[item] = before + work.weights[index(row)]
-            row += item == 0
-            if before < min_count <= counts[item]:
-                work.candidates[frequent] = item
-                frequent += 1
-    else:  # Most of the time on sparse data is spent here, and a weight would triple it.
-        for item in work.projection[:size]:
-            counts[item] += 1
-            if counts[item] == min_count:
-                work.candidates[frequent] = item
-                frequent += 1
-    heap_sort(work.candidates[:frequent])
+    for item in work.projection[:size]:
+        before = counts[item]
+        counts[item] = before + work.weights[index(row)]
+        row += item == 0
+        if before < min_count <= counts[item]:
+            work.candidates[frequent] = item
+            frequent += 1
     return frequent
-
-
-@routine
-def _clear_counts(work: Workspace, size: int, end_item: int) -> None:
-    if end_item < LANES * size:
-        for item in range(end_item):
-            work.counts[index(item)] = 0
-    else:
-        for item in work.projection[:size]:
-            work.counts[item] = 0
-        work.counts[0] = 0
 
 
 @routine
@@ -137,9 +112,27 @@ def _adopt(work: Workspace, frame: Any, node: Any, item: int, support: int, link
 
 
 @routine
+def _drop_short(work: Workspace, first: int, stop: int) -> int:
+    """Of some itemsets that were found, keep those that are long enough. Returns their end."""
+    offsets, items = work.found_offsets, work.found_items
+    end, start = first, offsets[first]
+    for row in range(first, stop):
+        size = offsets[row + 1] - start
+        if size >= work.cursor[0].min_length:
+            for place in range(size):
+                items[offsets[end] + place] = items[start + place]
+            offsets[end + 1] = offsets[end] + size
+            end += 1
+        start += size
+    return end
+
+
+@routine
 def _emit(work: Workspace, length: int, perfect: int, support: int) -> None:
     """Add the path together with each subset of its perfect extensions."""
     cursor, offsets, items = work.cursor[0], work.found_offsets, work.found_items
+    if length + perfect < cursor.min_length:
+        return
     first = cursor.found
     for at in range(length):
         items[offsets[first] + at] = work.label_of[work.path[at]]
@@ -155,6 +148,8 @@ def _emit(work: Workspace, length: int, perfect: int, support: int) -> None:
                 items[index(at + size)] = work.label_of[extension]
                 end += 1
                 offsets[index(end)] = at + size + 1
+    if length < cursor.min_length:
+        end = _drop_short(work, first, end)
     for row in range(first, end):
         work.found_counts[index(row)] = support
     cursor.found = end
@@ -169,44 +164,28 @@ def advance(
     Unless the search is done, `work.path[: depth + 1]` is then the first node not yet visited.
     """
     cursor = work.cursor[0]
-    while True:
+    while paths.find_next(work, start, stop):
         depth = cursor.depth
-        parent = work.frames[depth]
-        if parent.next_child == parent.end_child:
-            if depth == cursor.root:
-                return DONE
-            cursor.depth -= 1
-            continue
-        child = work.children[parent.next_child]
-        work.path[depth] = child.item
-        path = work.path[: depth + 1]
-        if not _precedes(path, stop):
-            return DONE
-        if _precedes(path, start[: depth + 1]):
-            parent.next_child += 1
-            continue
         if effort <= 0 or depth == MAX_DEPTH or work.found_offsets[cursor.found] >= batch_items:
             return PAUSED
+        parent = work.frames[depth]
+        child = work.children[parent.next_child]
+        commoner = child.item - 1 if parent.form == FLAT else parent.next_child - parent.first_child
+        if depth + 1 + parent.perfect + commoner < cursor.min_length:
+            parent.next_child += 1
+            continue
         cost = _expand(work, depth)
         if cost < 0:
             return OUT_OF_ROOM
-        if not _precedes(path, start):
+        if not paths.precedes(work.path[: depth + 1], start):
             _emit(work, depth + 1, work.frames[depth + 1].perfect, child.support)
         effort -= cost + _EFFORT_PER_NODE
         parent.next_child += 1
         cursor.depth += 1
+    return paths.DONE
 
 
 @kernel
 def emit_node(work: Workspace, length: int, perfect: int, support: int) -> None:
     """Add the itemsets of a node whose database is too large to search."""
     _emit(work, length, perfect, support)
-
-
-@kernel
-def sort_found(work: Workspace, items: UInt32s) -> None:
-    """Copy out the itemsets found, with the labels of each in ascending order."""
-    offsets = work.found_offsets
-    for row in range(work.cursor[0].found):
-        length = offsets[row + 1] - offsets[row]
-        sort_into(work.found_items, offsets[row], length, items, offsets[row], 1)

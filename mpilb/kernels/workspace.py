@@ -12,8 +12,8 @@ import numpy as np
 from mpilb.kernels.jit import Array, Bytes, Elements, Int32s, Int64s, Ranks, UInt32s
 from mpilb.kernels.machine import LANES
 
-MAX_DEPTH = 64
-"""An itemset this long has more frequent subsets than can ever be written."""
+MAX_DEPTH = 1000
+"""The longest path. Only a least length lets a search for frequent itemsets get that far."""
 
 MAX_PERFECT = 10
 """The most perfect extensions taken out along one path, so that one node's output is small."""
@@ -24,11 +24,11 @@ LOOKUP_BITS = 18
 FLAT, TREE, MASKS = range(3)
 
 
-def _record(**fields: type) -> np.dtype[np.void]:
+def record(**fields: type) -> np.dtype[np.void]:
     return np.dtype(list(fields.items()), align=True)
 
 
-FRAME = _record(
+FRAME = record(
     form=np.int64,
     first_child=np.int64,
     next_child=np.int64,
@@ -40,11 +40,16 @@ FRAME = _record(
 )
 # By the form of its parent's database, a child's link is the start of its occurrences, the head of
 # its chain of tree nodes, or its bit.
-CHILD = _record(item=np.uint32, support=np.uint32, link=np.uint32)
-NODE = _record(item=np.uint32, weight=np.uint32, parent=np.uint32, same_item=np.uint32)
-MASK = _record(bits=np.int64, weight=np.int64)
-CURSOR = _record(
-    min_count=np.int64, max_length=np.int64, root=np.int64, depth=np.int64, found=np.int64
+CHILD = record(item=np.uint32, support=np.uint32, link=np.uint32)
+NODE = record(item=np.uint32, weight=np.uint32, parent=np.uint32, same_item=np.uint32)
+MASK = record(bits=np.int64, weight=np.int64)
+CURSOR = record(
+    min_count=np.int64,
+    min_length=np.int64,
+    max_length=np.int64,
+    root=np.int64,
+    depth=np.int64,
+    found=np.int64,
 )
 
 Frames = Annotated[Array, Elements(FRAME)]

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mpilb import InputError
+from mpilb import InputError, Job, Tables
 from mpilb.jobs import generate_baskets, mine
 
-from support import SHARED, brute_force, itemsets_of, shared, write_baskets
+from support import SHARED, brute_force, expected_itemsets, itemsets_of, shared, write_baskets
 
 BASKETS = [["tea", "milk"], ["tea", "milk", "café"], ["tea", "007"], ["7", "café", "tea"]]
 
@@ -30,24 +30,65 @@ def test_published_counts(clusters, tmp_path, row, workers):
     assert summary["output_rows"] == pq.read_metadata(output).num_rows == int(row["frequent"])
 
 
-@settings(max_examples=120)
+@pytest.mark.parametrize("kind", ["closed", "maximal"])
+@pytest.mark.parametrize("row", expected_rows(), ids=lambda r: r and r["dataset"] + r["min_count"])
+def test_published_counts_of_other_kinds(cluster, row, kind):
+    [data] = shared("data/fimi").glob(row["dataset"] + ".dat*")
+    assert len(mine(data, min_count=int(row["min_count"]), kind=kind, cluster=cluster)) == int(row[kind])
+
+
+@settings(max_examples=200)
 @given(
     baskets=st.lists(st.lists(st.integers(0, 11), min_size=1, max_size=9), min_size=1, max_size=30),
-    min_count=st.integers(1, 5),
-    max_length=st.none() | st.integers(1, 4),
+    min_count=st.integers(1, 4),
+    mode=st.sampled_from([{}, {"kind": "closed"}, {"kind": "maximal"}, {"top_k": 1}, {"top_k": 3}]),
+    min_length=st.sampled_from([1, 1, 2, 3]),
+    more_length=st.none() | st.integers(0, 3),
+    named=st.tuples(st.sampled_from([0, 0, 1, 2]), st.integers(0, 2), st.randoms()),
     partitions=st.none() | st.integers(1, 7),
     balance=st.sampled_from(["dynamic", "paper", "static"]),
     workers=st.sampled_from([1, 2, 5]),
 )
 def test_equal_to_brute_force(
-    clusters, tmp_path, baskets, min_count, max_length, partitions, balance, workers
+    clusters, tmp_path, baskets, min_count, mode, min_length, more_length, named, partitions, balance, workers
 ):
     path = write_baskets(tmp_path / "baskets.dat", baskets)
-    options = {"partitions": partitions, "balance": balance, "cluster": clusters[workers]}
-    table = mine(path, min_count=min_count, max_length=max_length, **options)
     names = [[str(item) for item in basket] for basket in baskets]
-    assert itemsets_of(table) == brute_force(names, min_count, max_length)
+    included, excluded, rng = named
+    items = sorted({item for basket in names for item in basket})
+    rng.shuffle(items)
+    query = mode | {
+        "min_count": min_count,
+        "min_length": min_length,
+        "max_length": None if more_length is None else min_length + more_length,
+        "include": items[:included],
+        "exclude": items[included:][:excluded],
+    }
+    options = {"partitions": partitions, "balance": balance, "cluster": clusters[workers]}
+    table = mine(path, layout="baskets", **query, **options)
+    assert itemsets_of(table) == expected_itemsets(names, **query)
     assert table["support"].to_pylist() == [n / len(baskets) for n in table["count"].to_pylist()]
+
+
+def test_top_k_keeps_what_a_heap_for_each_group_would_drop(cluster):
+    baskets = [["x"]] * 10 + [["y"]] * 5 + [["a", "y"]] * 3 + [["a", "x"]] * 2
+    found = itemsets_of(mine(baskets, top_k=2, partitions=3, cluster=cluster))
+    assert {key[1]: n for key, n in found.items() if key[0] == "x"} == {("x",): 12, ("a", "x"): 2}
+
+
+def test_named_items_that_occur_nowhere(cluster, capsys):
+    with pytest.raises(InputError, match="--include names 'cocoa'"):
+        mine(BASKETS, min_count=1, include="cocoa", cluster=cluster)
+    table = mine(BASKETS, min_count=1, exclude=["cocoa"], cluster=cluster)
+    assert itemsets_of(table) == brute_force(BASKETS, 1)
+    assert "--exclude names 'cocoa'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("mode", [{}, {"kind": "maximal"}, {"top_k": 2}])
+def test_no_result_tells_of_the_commonest_item(cluster, capsys, mode):
+    table = mine(BASKETS, min_count=5, exclude="tea", cluster=cluster, **mode)
+    assert (len(table), table.column_names[-3:]) == (0, ["items", "count", "support"])
+    assert "commonest item is in 2 of 4 baskets" in capsys.readouterr().err
 
 
 def test_more_frequent_items_than_sixteen_bits_hold(cluster, tmp_path):
@@ -112,13 +153,17 @@ def test_quoted_line_breaks_across_splits(cluster, tmp_path):
     assert found == {("b",): 20_000, (name,): 20_000, ("b", name): 20_000}
 
 
-def test_names_come_back_from_csv_and_cannot_run_as_formulas(cluster, tmp_path):
-    (tmp_path / "b.csv").write_text('=1+1,"a,""b"""\n')
-    mine(tmp_path / "b.csv", min_count=1, output=tmp_path / "sets.csv", cluster=cluster)
-    cells = [
-        row["items"] for row in csv.DictReader((tmp_path / "sets.csv").read_text().splitlines())
-    ]
-    assert sorted(map(json.loads, cells)) == [["=1+1"], ["=1+1", 'a,"b"'], ['a,"b"']]
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "arrow", "h5"])
+def test_names_come_back_and_cannot_run_as_formulas(cluster, tmp_path, suffix):
+    (tmp_path / "b.csv").write_text('=1+1,"a,""b"""\n' * 2)
+    output = tmp_path / f"sets.{suffix}"
+    mine(tmp_path / "b.csv", top_k=1, output=output, cluster=cluster)
+    job = Job(cluster=cluster)
+    rows = job.run(job.read(Tables(output))).sort_by("item").to_pylist()
+    found = [(row["item"], row["items"]) for row in rows]
+    if suffix == "csv":
+        found = [(*json.loads(item), json.loads(items)) for item, items in found]
+    assert found == [(name, ["=1+1", 'a,"b"']) for name in ("=1+1", 'a,"b"')]
 
 
 @pytest.mark.parametrize("output", ["sets.parquet", "sets/"])
@@ -137,6 +182,7 @@ def test_an_empty_result_has_its_columns(cluster, tmp_path, output):
         *({"min_count": count} for count in (0, -1, 1.5, True)),
         *({"min_support": share} for share in (0, 1.01, "101%", "-1", "nan", "1e999999", "x")),
         {"min_count": 1, "max_length": 0},
+        {"min_count": 1, "min_length": 3, "max_length": 2},
     ],
 )
 def test_a_threshold_out_of_range_is_refused(tmp_path, options):

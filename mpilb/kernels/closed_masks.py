@@ -1,0 +1,115 @@
+"""A closed set's database when few items are left: each distinct row is one word, with a weight.
+
+Closedness asks only whether a witness is in all of some rows, so rows with the same candidates
+merge, and keep the witnesses that they share. Maximality needs the witnesses' counts, so there
+only equal rows merge.
+"""
+
+from typing import Any
+
+from mpilb.kernels.jit import routine
+from mpilb.kernels.lattice import Lattice
+from mpilb.kernels.machine import LANES, count_bits, index, lanes_below, lowest_bit
+from mpilb.kernels.masks import combine
+
+
+@routine
+def _bits_counted(work: Lattice, least: int) -> int:
+    counts = work.bit_counts
+    return ~(lanes_below(counts, 0, least) | lanes_below(counts, LANES, least) << LANES)
+
+
+@routine
+def _bits_of(work: Lattice, first_child: int, end_child: int) -> int:
+    bits = 0
+    for child in work.children[first_child:end_child]:
+        bits |= 1 << child.link
+    return bits
+
+
+@routine
+def adopt(work: Lattice, parent: Any, child: Any, frame: Any) -> bool:
+    """Count the child's items, and sort them into members, children and witnesses.
+
+    Returns whether it is closed.
+    """
+    count_bits(work.masks[parent.first_mask : parent.end_mask], 1 << child.link, work.bit_counts)
+    in_all = _bits_counted(work, child.support) & parent.live
+    if in_all & ~_bits_of(work, parent.first_child, parent.next_child + 1):
+        return False
+    frame.live = _bits_counted(work, work.cursor[0].bound) & parent.live & ~in_all
+    while in_all:
+        work.members[index(frame.members)] = work.labels[
+            index(frame.first_label + lowest_bit(in_all))
+        ]
+        frame.members += 1
+        in_all &= in_all - 1
+    children, first = work.children, frame.first_child
+    end = first
+    for sibling in children[parent.first_child : parent.next_child]:
+        if frame.live >> sibling.link & 1:
+            support, at = work.bit_counts[sibling.link], end
+            while at > first and children[index(at - 1)].support < support:
+                before, moved = children[index(at - 1)], children[index(at)]
+                moved.support, moved.link = before.support, before.link
+                at -= 1
+            children[index(at)].support, children[index(at)].link = support, sibling.link
+            children[index(end)].item = end - first + 1
+            end += 1
+    frame.end_child = end
+    return True
+
+
+@routine
+def _merge(work: Lattice, frame: Any, source: Any, required: int, end: int) -> None:
+    """Add the rows of `source` that hold `required` and a candidate, at `end`."""
+    masks, live = work.masks, frame.live
+    candidates = _bits_of(work, frame.first_child, frame.end_child)
+    for row in source:
+        bits, weight = row.bits, row.weight
+        masks[index(end)].bits, masks[index(end)].weight = bits & live, weight
+        end += (bits & required == required) & (bits & candidates != 0)
+    key = live if work.cursor[0].maximal else candidates
+    frame.end_mask = combine(work, frame.first_mask, end, key)
+
+
+@routine
+def project(work: Lattice, parent: Any, child: Any, frame: Any) -> bool:
+    """Make the frame's masks from its parent's. Returns whether there was room."""
+    source = work.masks[parent.first_mask : parent.end_mask]
+    if frame.first_mask + len(source) >= len(work.masks):
+        return False
+    _merge(work, frame, source, 1 << child.link, frame.first_mask)
+    return True
+
+
+@routine
+def add_rows(work: Lattice, frame: Any, rows: Any, count: int) -> bool:
+    """Add rows of the parent's numbers to the frame's masks. Returns whether there was room."""
+    masks, number_of, first = work.masks, work.number_of, frame.end_mask
+    if first + count >= len(masks):
+        return False
+    bits, end = 0, first
+    for item in rows:
+        masks[index(end)].bits = bits = bits | 1 << number_of[item]
+        end += item == 0
+        bits &= -(item != 0)
+    for row in range(first, end):
+        masks[index(row)].weight = 1
+    _merge(work, frame, masks[first:end], 0, first)
+    return True
+
+
+@routine
+def children_without_maximal(work: Lattice, frame: Any) -> int:
+    """Where the first children are frequent all together, only that union can be maximal."""
+    rows, min_count = work.masks[frame.first_mask : frame.end_mask], work.cursor[0].min_count
+    run = extensions = 0
+    for at in range(frame.first_child, frame.end_child):
+        bit = 1 << work.children[at].link
+        if run and not extensions & bit:
+            return int(at - frame.first_child - (extensions == 0))
+        run |= bit
+        count_bits(rows, run, work.bit_counts)
+        extensions = _bits_counted(work, min_count) & frame.live & ~run
+    return int(frame.end_child - frame.first_child - (extensions == 0))

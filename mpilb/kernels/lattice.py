@@ -1,0 +1,111 @@
+"""The memory of one search for closed itemsets, of which maximal and top-K sets are some.
+
+A node is a closed set. Its database holds the items that are still frequent in its baskets: the
+*candidates*, each of which makes a child, and the *witnesses*, which may no longer extend the set
+but can show that it is not closed or not maximal. Children are ordered by their own support. A
+child's candidates are the siblings before it, and those after it become witnesses.
+
+Each node numbers its items afresh, from 1: the candidates in order, and then the witnesses.
+"""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from mpilb.kernels.jit import Array, Elements, Int32s, Int64s, UInt32s
+from mpilb.kernels.machine import LANES
+from mpilb.kernels.workspace import LOOKUP_BITS, MASK, MAX_DEPTH, Masks, record
+
+MAX_MASK_ITEMS = 63
+"""Bit 0 stands for every item that was left out."""
+
+FRAME = record(
+    form=np.int64,
+    first_child=np.int64,
+    next_child=np.int64,
+    end_child=np.int64,
+    first_mask=np.int64,
+    end_mask=np.int64,
+    end_row=np.int64,
+    end_occurrence=np.int64,
+    first_label=np.int64,
+    end_label=np.int64,
+    members=np.int64,
+    live=np.int64,  # the bits of the candidates and witnesses
+)
+# `item` is the child's step in a path. `link` is the start of its occurrences, or its bit.
+CHILD = record(item=np.uint32, support=np.uint32, link=np.uint32)
+CURSOR = record(
+    min_count=np.int64,
+    min_length=np.int64,
+    max_length=np.int64,
+    maximal=np.int64,
+    top_k=np.int64,  # or 0
+    bound=np.int64,  # the least count that is still wanted
+    owner=np.int64,  # the rank whose best sets are being sought
+    best=np.int64,  # how many counts its heap holds
+    root=np.int64,
+    depth=np.int64,
+    found=np.int64,
+)
+
+Frames = Annotated[Array, Elements(FRAME)]
+Children = Annotated[Array, Elements(CHILD)]
+Cursors = Annotated[Array, Elements(CURSOR)]
+
+
+class Lattice(NamedTuple):
+    cursor: Cursors  # one record
+    path: UInt32s
+    members: UInt32s  # the labels of the current node's items
+
+    # Stacks, on which each frame has a stretch.
+    frames: Frames
+    children: Children
+    labels: UInt32s  # by the number of an item
+    rows: UInt32s  # of numbers, each row ending in a zero
+    occurrences: UInt32s  # where the rows that hold a child start
+    masks: Masks
+
+    projection: UInt32s  # rows in transit, from a parent's database to a child's
+    counts: UInt32s  # by the parent's numbers; this and the next are all zeros between uses
+    number_of: UInt32s
+    candidates: UInt32s
+    order: Int64s
+    bit_counts: UInt32s
+    lookup: UInt32s
+    best_counts: Int64s  # a heap, with the least on top
+
+    found_offsets: Int32s
+    found_items: UInt32s
+    found_counts: Int64s
+    found_owners: UInt32s
+
+
+def allocate(size_bytes: int, ranks: int, batch_items: int, top_k: int) -> Lattice:
+    """Pages become resident only when the search gets to them."""
+    # The root's rows may take half of their stack, and a projection is no larger than they are.
+    capacity, stack_bytes = size_bytes // 32, size_bytes // 16
+    return Lattice(
+        cursor=np.zeros(1, CURSOR),
+        path=np.zeros(MAX_DEPTH + 1, np.uint32),
+        members=np.empty(ranks + LANES, np.uint32),
+        frames=np.zeros(MAX_DEPTH + 2, FRAME),
+        children=np.empty(2 * ranks + stack_bytes // CHILD.itemsize, CHILD),
+        labels=np.empty(2 * ranks + stack_bytes // 4, np.uint32),
+        rows=np.empty(2 * capacity + LANES, np.uint32),
+        occurrences=np.empty(2 * capacity, np.uint32),
+        masks=np.empty(4 * stack_bytes // MASK.itemsize + 1, MASK),
+        projection=np.empty(capacity + LANES, np.uint32),
+        counts=np.zeros(ranks, np.uint32),
+        number_of=np.zeros(ranks, np.uint32),
+        candidates=np.empty(ranks, np.uint32),
+        order=np.empty(ranks + 1, np.int64),
+        bit_counts=np.zeros(MAX_MASK_ITEMS + 1, np.uint32),
+        lookup=np.zeros(1 << LOOKUP_BITS, np.uint32),
+        best_counts=np.empty(top_k, np.int64),
+        found_offsets=np.zeros(batch_items + 2, np.int32),
+        found_items=np.empty(batch_items + ranks + LANES, np.uint32),
+        found_counts=np.empty(batch_items + 1, np.int64),
+        found_owners=np.empty(batch_items + 1, np.uint32),
+    )
