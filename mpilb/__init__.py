@@ -6,7 +6,7 @@ The API is imported on first use, so that rank 0 and `--help` do not wait for Ar
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from mpilb.errors import InputError, JobError, MpilbError
+from mpilb.errors import InputError, JobError, MpilbError, StoppedError
 
 if TYPE_CHECKING:
     from mpilb.api import (
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
         current_unit,
     )
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Cluster",
     "Count",
@@ -35,6 +37,7 @@ __all__ = [
     "MpilbError",
     "Options",
     "Source",
+    "StoppedError",
     "Sum",
     "Tables",
     "current_unit",

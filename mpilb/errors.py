@@ -13,5 +13,11 @@ class InputError(MpilbError):
     exit_status = 2
 
 
+class StoppedError(MpilbError):
+    """The job was stopped from outside. `--resume` goes on from its commits."""
+
+    exit_status = 75
+
+
 class JobError(MpilbError):
     """The job's code raised an exception, or the cluster could not finish the job."""

@@ -11,10 +11,22 @@ from collections import deque
 
 from mpilb import kernels
 from mpilb.channels.inputs import UnreadableError
+from mpilb.dfs.blocks import BLOCKS
 from mpilb.errors import JobError, MpilbError
 from mpilb.graph import Route
 from mpilb.kernels.cache import compile_once
-from mpilb.messages import MASTER, Crashed, Failure, Notice, Outcome, Retire, Run, Send, Unreadable
+from mpilb.messages import (
+    MASTER,
+    Crashed,
+    Failure,
+    Notice,
+    Outcome,
+    Report,
+    Retire,
+    Run,
+    Send,
+    Unreadable,
+)
 from mpilb.unit import CURRENT, Dropped, JobState, Unit
 
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS)
@@ -59,7 +71,7 @@ class Executor:
             self._to_fold.clear()
             self._checked = None
             busy_s, self._busy_s = self._busy_s, 0.0
-            return busy_s
+            return round(busy_s, 3)
 
     def _loop(self) -> None:
         with contextlib.suppress(Exception):  # The first unit tries again, and reports the cause.
@@ -76,6 +88,7 @@ class Executor:
             self._changed.wait_for(lambda: self._units or self._to_fold)
             unit = self._units[0] if self._units else self._to_fold.popitem()[1]
         started_s, token = time.monotonic(), CURRENT.set(unit)
+        BLOCKS.set(unit.job.blocks)
         outcome = None
         if unit.run.attempt == _NO_ATTEMPT:
             self._fold(unit)
@@ -88,7 +101,7 @@ class Executor:
             if not unit.dropped:
                 self._busy_s += time.monotonic() - started_s
                 if outcome:
-                    self._send(MASTER, outcome)
+                    self._send(MASTER, Report(unit.job.spec.token, outcome))
 
     def _attempt(self, unit: Unit) -> Outcome | None:
         attempt = unit.run.attempt
@@ -105,8 +118,8 @@ class Executor:
         except BaseException as error:
             where = f"rank {self._rank} on {socket.gethostname()}"
             if isinstance(error, OSError) and error.errno in _DISK_FAULTS:
-                reason = f"{where} cannot use its scratch folder {unit.job.folder.parent}: {error}"
-                return Retire(attempt, reason)
+                scratch = unit.job.folder.parent
+                return Retire(attempt, f"{where} cannot use its disk (scratch {scratch}): {error}")
             stage = unit.job.spec.graph.stages[unit.run.stage].name
             text = f"stage '{stage}' failed in {where}:\n{traceback.format_exc().rstrip()}"
             return Crashed(attempt, Failure.of(JobError(text)))

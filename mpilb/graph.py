@@ -1,6 +1,7 @@
 """A job as plain data: stages linked by channels. Its functions are opaque bytes."""
 
 from enum import Enum
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -72,3 +73,24 @@ class Output(Struct, frozen=True):
     suffix: str
     folder: bool
     overwrite: bool
+    store: str | None = None  # the folder of the store that the path is in
+
+    @property
+    def name(self) -> str:
+        return f"dfs:{self.path}" if self.store else self.path
+
+
+class Identity(Struct, frozen=True):
+    """What has to be the same for a job to be resumed."""
+
+    code: bytes
+    inputs: dict[str, tuple[int, int]]  # by path, the size and the time of the last change
+
+
+class Block(NamedTuple):
+    """Part of a stored file. Each replica is named by the folder that holds it."""
+
+    id: str
+    size_bytes: int
+    checksum: bytes
+    replicas: tuple[str, ...]

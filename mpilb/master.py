@@ -1,24 +1,10 @@
-"""Rank 0's loop: messages in, the scheduler, messages out."""
-
-from collections.abc import Callable
-from typing import Any
-
-from msgspec.structs import replace
+"""Rank 0's loop: who is alive, and which job has the workers."""
 
 from mpilb import messages
-from mpilb.errors import JobError, MpilbError
-from mpilb.graph import Route
-from mpilb.messages import (
-    Failure,
-    ForLauncher,
-    ForMaster,
-    JobClosed,
-    JobSpec,
-    Send,
-    WorkerInfo,
-)
-from mpilb.scheduler.core import Event, Heard, Lost, Scheduler, Silent, Tick
-from mpilb.staging import Staging
+from mpilb.errors import JobError, MpilbError, StoppedError
+from mpilb.messages import Failure, ForMaster, JobSpec, Send, WorkerInfo
+from mpilb.running import RunningJob, Tell
+from mpilb.scheduler.core import Event, Found, Heard, Lost, Silent, Tick
 
 SILENCE_S = 5.0
 _TICK_S = 0.02
@@ -28,15 +14,20 @@ _PROGRESS_S = 0.1
 class Master:
     """Runs one job at a time on whichever workers are alive."""
 
-    def __init__(self, ranks: list[int], send: Send, tell: Callable[[ForLauncher], None]) -> None:
+    def __init__(self, ranks: list[int], send: Send, tell: Tell) -> None:
         self.done = False
         self._send, self._tell = send, tell
         self._heard_s = dict.fromkeys(ranks, 0.0)  # of the ranks that are not known to be dead
         self._workers: dict[int, WorkerInfo] = {}
         self._silent: set[int] = set()
         self._job: RunningJob | None = None
-        self._ready = self._leaving = False
+        self._ready = self._leaving = self._opening = False
         self._now_s = self._ticked_s = self._told_s = 0.0
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether the launcher is listening."""
+        return not self._ready or self._opening or self._job is not None
 
     def handle(self, source: int, message: ForMaster | messages.Died) -> None:
         if source in self._heard_s:
@@ -53,17 +44,24 @@ class Master:
                 self._tell(message)
             case messages.Submit():
                 self._submit(message.job)
-            case messages.Cancel() | messages.Shutdown():
-                self._leaving |= isinstance(message, messages.Shutdown)
-                if self._job:
-                    self._job.end(Failure.of(JobError("the job was cancelled")), self._now_s)
-            case JobClosed():
-                if self._job:
-                    self._job.on_closed(source, message)
+            case messages.Cancel():
+                self._stop(resumable=message.resumable)
+            case messages.Shutdown():
+                self._leaving = True
+                self._stop(resumable=True)
             case messages.Heartbeat():
                 pass
-            case _:
-                self._schedule(message)
+            case messages.JobClosed():
+                if self._job and self._job.token == message.token:
+                    self._job.on_closed(source, message)
+            case messages.Adopted():
+                if self._job and self._job.token == message.token:
+                    self._schedule(Found(source, message.shards))
+            case messages.Report():
+                if self._job and self._job.token == message.token:
+                    if isinstance(message.outcome, messages.Retire):
+                        self._announce(source, f"takes no more work: {message.outcome.reason}")
+                    self._schedule(message.outcome)
 
     def tick(self, now_s: float) -> None:
         self._now_s = now_s
@@ -74,12 +72,13 @@ class Master:
         if not self._ready and self._heard_s.keys() <= self._workers.keys() | self._silent:
             self._ready = True
             self._tell(messages.Ready(sorted(self._workers.values(), key=lambda w: w.rank)))
-        if self._job and (ending := self._job.ending(now_s)):
+        job = self._job
+        if job and job.ended and not job.awaited & (self._heard_s.keys() - self._silent):
+            job.finish()
             self._job = None
-            self._tell(ending)
-        elif self._job and now_s - self._told_s >= _PROGRESS_S:
+        elif job and now_s - self._told_s >= _PROGRESS_S:
             self._told_s = now_s
-            self._tell(self._job.progress())
+            self._tell(job.progress())
         if self._leaving and not self._job and not self.done:
             for rank in self._heard_s:
                 self._send(rank, messages.Exit())
@@ -87,117 +86,41 @@ class Master:
 
     def _submit(self, spec: JobSpec) -> None:
         workers = [info for rank, info in sorted(self._workers.items()) if rank in self._heard_s]
+        self._opening = True
         try:
             if not workers:
-                raise JobError("every worker has died")
-            self._job = RunningJob(spec, workers, self._send)
+                raise StoppedError("every worker has died")
+            self._job = RunningJob(spec, workers, self._send, self._tell)
         except MpilbError as error:
             self._tell(Failure.of(error))
-            return
+        self._opening = False
         for rank in self._silent:
             self._schedule(Silent(rank))
         self._schedule(Tick(self._now_s))
 
+    def _stop(self, *, resumable: bool) -> None:
+        if self._job:
+            kind = StoppedError if resumable else JobError
+            self._job.end(Failure.of(kind("the job was stopped")))
+
     def _schedule(self, event: Event) -> None:
         if self._job:
-            self._job.handle(event, self._now_s)
+            self._job.handle(event)
 
     def _notice_silence(self) -> None:
         for rank, heard_s in self._heard_s.items():
             if self._now_s - heard_s > SILENCE_S and rank not in self._silent:
                 self._silent.add(rank)
+                self._announce(rank, "is silent, so others take over its work")
                 self._schedule(Silent(rank))
 
     def _bury(self, rank: int) -> None:
         del self._heard_s[rank]
         self._silent.discard(rank)
-        if not self._leaving:
-            host = f" on {self._workers[rank].host}" if rank in self._workers else ""
-            self._tell(messages.Notice(f"Worker {rank}{host} has died."))
+        self._announce(rank, "has died")
         self._schedule(Lost(rank))
 
-
-class RunningJob:
-    """One job, from its submission until its workers have cleaned up."""
-
-    def __init__(self, spec: JobSpec, workers: list[WorkerInfo], send: Send) -> None:
-        self._spec, self._send = spec, send
-        self._hosts = {worker.rank: worker.host for worker in workers}
-        self._staging = Staging(spec.output)
-        self._scheduler = Scheduler(spec.graph, self._hosts, spec.balance)
-        self._closed: dict[int, JobClosed] = {}
-        self._failure: Failure | None = None
-        self._ended_s: float | None = None
-        stages = tuple(replace(stage, splits=()) for stage in spec.graph.stages)
-        opening = messages.OpenJob(replace(spec, graph=replace(spec.graph, stages=stages)))
-        for rank in self._hosts:
-            send(rank, opening)
-
-    def handle(self, event: Event, now_s: float) -> None:
-        stranger = isinstance(event, Silent | Heard | Lost) and event.worker not in self._hosts
-        if self._ended_s is not None or stranger:
-            return
-        scheduler = self._scheduler
-        for rank, order in scheduler.handle(event):
-            self._send(rank, order)
-        if scheduler.failure or scheduler.lineage.complete:
-            self.end(scheduler.failure or self._publish(), now_s)
-
-    def end(self, failure: Failure | None, now_s: float) -> None:
-        if self._ended_s is None:
-            self._ended_s, self._failure = now_s, failure
-            for rank in self._hosts:
-                self._send(rank, messages.CloseJob(sorted(self._scheduler.absent)))
-
-    def on_closed(self, rank: int, report: JobClosed) -> None:
-        if report.token == self._spec.token:
-            self._closed[rank] = report
-
-    def ending(self, now_s: float) -> ForLauncher | None:
-        """What to tell the launcher, once the job has ended and its workers have closed it."""
-        if self._ended_s is None:
-            return None
-        awaited = self._hosts.keys() - self._closed.keys() - self._scheduler.absent
-        if awaited and now_s - self._ended_s < SILENCE_S:
-            return None
-        self._staging.remove()
-        return self._failure or messages.Finished(self._summary())
-
-    def progress(self) -> messages.Progress:
-        graph, lineage = self._spec.graph, self._scheduler.lineage
-        stages = [
-            messages.StageProgress(stage.name, len(state.units) - state.wanted, len(state.units))
-            for stage, state in zip(graph.stages, lineage.stages, strict=True)
-        ]
-        parts = [n for n, channel in enumerate(graph.channels) if channel.route is Route.PARTS]
-        return messages.Progress(stages, lineage.sizes(parts[0])[0])
-
-    def _publish(self) -> Failure | None:
-        try:
-            self._staging.publish(self._scheduler.lineage.result())
-        except MpilbError as error:
-            return Failure.of(error)
-        except OSError as error:
-            return Failure.of(JobError(f"cannot publish {self._spec.output.path}: {error}"))
-        return None
-
-    def _summary(self) -> dict[str, Any]:
-        scheduler = self._scheduler
-        return {
-            "output_rows": sum(part.rows for part in scheduler.lineage.result()),
-            **scheduler.lineage.totals,
-            "units": len(scheduler.lineage.units),
-            "units_moved": scheduler.moved,
-            "units_rerun": scheduler.reruns,
-            "workers_lost": len(scheduler.absent),
-            "workers": [
-                {
-                    "rank": rank,
-                    "host": host,
-                    "busy_seconds": report.busy_seconds if report else 0.0,
-                    "peak_rss_bytes": report.peak_rss_bytes if report else 0,
-                }
-                for rank, host in self._hosts.items()
-                for report in [self._closed.get(rank)]
-            ],
-        }
+    def _announce(self, rank: int, news: str) -> None:
+        host = f" on {self._workers[rank].host}" if rank in self._workers else ""
+        if not self._leaving:
+            self._tell(messages.Notice(f"Worker {rank}{host} {news}."))

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct, msgpack
 
 from mpilb import errors
-from mpilb.graph import Balance, Graph, Output, Plan
+from mpilb.graph import Balance, Block, Graph, Identity, Output, Plan
 
 MASTER = 0
 
@@ -24,6 +24,8 @@ class Shard(Struct, frozen=True, array_like=True):
     attempt: int
     worker: int
     rows: int
+    checksum: bytes = b""
+    blocks: tuple[Block, ...] = ()
 
 
 class Written(Struct, frozen=True, array_like=True):
@@ -32,6 +34,8 @@ class Written(Struct, frozen=True, array_like=True):
     channel: int
     rows: int
     sizes: bytes
+    checksum: bytes = b""  # of a part
+    blocks: tuple[Block, ...] = ()  # of a part in the store
 
 
 class WorkerInfo(Struct, frozen=True):
@@ -42,9 +46,9 @@ class WorkerInfo(Struct, frozen=True):
 
 
 class JobSpec(Struct, frozen=True):
-    """`token` is unguessable, and names the job's scratch folders."""
+    """`token` is unguessable, and names the scratch folders of one run of the job."""
 
-    token: str
+    identity: Identity
     graph: Graph
     plan: Plan
     output: Output
@@ -52,6 +56,10 @@ class JobSpec(Struct, frozen=True):
     memory_bytes: int
     scratch: str | None
     import_path: list[str]
+    block_root: str | None
+    stored_files: dict[str, tuple[Block, ...]]
+    resume: bool
+    token: str = ""
 
 
 class Failure(Message, frozen=True):
@@ -62,7 +70,8 @@ class Failure(Message, frozen=True):
 
     @classmethod
     def of(cls, error: errors.MpilbError) -> "Failure":
-        return cls(type(error).__name__, str(error))
+        kind = next(each for each in type(error).__mro__ if each.__module__ == errors.__name__)
+        return cls(kind.__name__, str(error))
 
     def error(self) -> errors.MpilbError:
         kind: type[errors.MpilbError] = getattr(errors, self.kind)
@@ -81,7 +90,7 @@ class Submit(Message, frozen=True):
 
 
 class Cancel(Message, frozen=True):
-    pass
+    resumable: bool
 
 
 class Shutdown(Message, frozen=True):
@@ -103,12 +112,21 @@ class StageProgress(Struct, frozen=True, array_like=True):
 
 class Progress(Message, frozen=True):
     stages: list[StageProgress]
+    committed: int
     output_bytes: int
 
 
-class Finished(Message, frozen=True):
-    """The whole output is in place."""
+class Pulse(Message, frozen=True):
+    """Rank 0 is alive, though it may be waiting for a disk."""
 
+
+class Published(Message, frozen=True):
+    """The whole output is in place, even if rank 0 should die before it has cleaned up."""
+
+    summary: dict[str, Any]
+
+
+class Finished(Message, frozen=True):
     summary: dict[str, Any]
 
 
@@ -117,6 +135,8 @@ class Finished(Message, frozen=True):
 
 class OpenJob(Message, frozen=True):
     job: JobSpec
+    hosts: dict[int, str]
+    earlier_tokens: list[str]
 
 
 class Run(Message, frozen=True):
@@ -154,6 +174,7 @@ class CloseJob(Message, frozen=True):
     """`absent` workers cannot remove their own scratch folders."""
 
     absent: list[int]
+    resumable: bool
 
 
 class Exit(Message, frozen=True):
@@ -179,6 +200,7 @@ class Commit(Message, frozen=True):
     counters: dict[str, int]
     done: bytes | None = None
     pieces: tuple[bytes, ...] = ()
+    reports: tuple[bytes, ...] = ()
 
 
 class Unreadable(Message, frozen=True):
@@ -198,6 +220,21 @@ class Retire(Message, frozen=True):
 
     attempt: int
     reason: str
+
+
+Outcome = Commit | Unreadable | Crashed | Retire
+
+
+class Report(Message, frozen=True):
+    token: str
+    outcome: Outcome
+
+
+class Adopted(Message, frozen=True):
+    """The worker has these shards from an earlier run, each given by channel and attempt."""
+
+    token: str
+    shards: list[tuple[int, int]]
 
 
 class JobClosed(Message, frozen=True):
@@ -224,6 +261,18 @@ class Data(Message, frozen=True):
     ends_shard: bool
 
 
+class DiskCall(Message, frozen=True):
+    number: int
+    method: str
+    arguments: list[Any]
+
+
+class DiskAnswer(Message, frozen=True):
+    number: int
+    result: Any
+    error: str | None
+
+
 # From a rank to itself.
 
 
@@ -232,10 +281,9 @@ class Died(Message, frozen=True):
 
 
 Order = Run | Prepare | Divide | Drop
-Outcome = Commit | Unreadable | Crashed | Retire
-ForLauncher = Ready | Progress | Notice | Finished | Failure
-ForMaster = Submit | Cancel | Shutdown | Hello | Heartbeat | Notice | Outcome | JobClosed
-ForWorker = OpenJob | Order | CloseJob | Exit | Fetch | Data
+ForLauncher = Ready | Progress | Pulse | Notice | Published | Finished | Failure
+ForMaster = Submit | Cancel | Shutdown | Hello | Heartbeat | Notice | Report | Adopted | JobClosed
+ForWorker = OpenJob | Order | CloseJob | Exit | Fetch | Data | DiskCall | DiskAnswer
 AnyMessage = ForLauncher | ForMaster | ForWorker | Died
 Send = Callable[[int, AnyMessage], None]
 

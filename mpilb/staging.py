@@ -1,87 +1,87 @@
-"""The folder beside the output, where parts wait until the whole result can be published."""
+"""The folder beside the output, where parts and the journal wait until the result is whole."""
 
+import contextlib
 import fcntl
-import os
-import re
 import shutil
-from pathlib import Path
+from typing import Any
 
+from msgspec.structs import replace
+
+from mpilb.destination import (
+    file_checksum,
+    open_destination,
+    part_path,
+    staging_folder,
+    worth_keeping,
+)
 from mpilb.errors import InputError
-from mpilb.graph import Output
-from mpilb.messages import Shard
+from mpilb.journal import Header, Journal, read_header
+from mpilb.messages import JobSpec, Shard
 
-SUCCESS = "_SUCCESS"
-_OURS = re.compile(rf"part-\d{{5,}}\.\w+|{SUCCESS}")
-
-
-def staging_folder(output: Output) -> Path:
-    path = Path(output.path)
-    return path.with_name(f".{path.name}.mpilb")
-
-
-def part_path(output: Output, channel: int, attempt: int) -> Path:
-    return staging_folder(output) / f"{attempt}-{channel}.part"
-
-
-def worth_keeping(parts: list[Shard]) -> list[Shard]:
-    """The parts that hold rows. If none does, one is kept for its columns."""
-    return [part for part in parts if part.rows] or parts[:1]
-
-
-def check_replaceable(output: Output) -> None:
-    """Refuse an output that would destroy anything that the user has not given up."""
-    path = Path(output.path)
-    if not path.exists():
-        return
-    if not (path.is_dir() if output.folder else path.is_file()):
-        raise InputError(
-            f"output {path} exists and is not a {'folder' if output.folder else 'file'}"
-        )
-    names = sorted(os.listdir(path)) if output.folder else []
-    foreign = [name for name in names if not _OURS.fullmatch(name)]
-    if foreign or (names and SUCCESS not in names):
-        example = (foreign or names)[0]
-        raise InputError(f"output folder {path} holds other files, such as {example}")
-    if (names or not output.folder) and not output.overwrite:
-        raise InputError(f"output {path} exists. Add --overwrite to replace it.")
+_LOCK = "lock"
 
 
 class Staging:
     """Rank 0's hold on the staging folder, which keeps a second job from the same output."""
 
-    def __init__(self, output: Output) -> None:
-        self._output = output
-        self.folder = staging_folder(output)
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self._lock = (self.folder / "lock").open("w")
-        except OSError as error:
-            raise InputError(f"cannot write output {output.path}: {error.strerror}") from None
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._lock.close()
-            raise InputError(f"another job is writing {output.path}") from None
+    def __init__(self, spec: JobSpec) -> None:
+        self._output = spec.output
+        self.folder = staging_folder(spec.output)
+        with contextlib.ExitStack() as stack:
+            try:
+                self._destination = stack.enter_context(open_destination(spec.output))
+                self.folder.mkdir(parents=True, exist_ok=True)
+                lock = stack.enter_context((self.folder / _LOCK).open("w"))
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self.header = self._next_header(spec)
+            except BlockingIOError:
+                raise InputError(f"another job is writing {spec.output.name}") from None
+            except OSError as error:
+                raise InputError(f"cannot write output {spec.output.name}: {error}") from None
+            self.journal = stack.enter_context(contextlib.closing(Journal(self.folder)))
+            self.journal.set_header(self.header)
+            self.release = stack.pop_all().close
 
-    def publish(self, parts: list[Shard]) -> None:
-        """Put exactly these parts in place, by renaming."""
-        output, target = self._output, Path(self._output.path)
-        paths = [part_path(output, part.channel, part.attempt) for part in worth_keeping(parts)]
-        check_replaceable(output)
-        if not output.folder:
-            paths[0].replace(target)
-            return
-        new, old = self.folder / "new", self.folder / "old"
-        for leftover in (new, old):
-            shutil.rmtree(leftover, ignore_errors=True)
-        new.mkdir()
-        for number, path in enumerate(paths):
-            path.rename(new / f"part-{number:05d}{output.suffix}")
-        (new / SUCCESS).touch()
-        if target.exists():
-            target.rename(old)
-        new.rename(target)
+    def _next_header(self, spec: JobSpec) -> Header:
+        earlier = None
+        with contextlib.suppress(InputError):  # A damaged journal is as good as none.
+            earlier = read_header(self.folder)
+        tokens = [*(earlier.tokens if earlier else ()), spec.token]
+        if (
+            spec.resume
+            and earlier
+            and (earlier.identity, earlier.plan) == (spec.identity, spec.plan)
+        ):
+            return replace(earlier, tokens=tokens)
+        with contextlib.suppress(InputError):
+            self._destination.check()  # which puts back an old output that is in here
+        for path in self.folder.iterdir():
+            if path.name != _LOCK:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        return Header(spec.identity, spec.plan, tokens)
+
+    def published_summary(self) -> dict[str, Any] | None:
+        """If an earlier run ended just after it had published."""
+        published = self.header.stamp and self.header.stamp == self._destination.stamp()
+        return self.header.summary if published else None
+
+    def is_sound(self, part: Shard) -> bool:
+        """Parts in the store are checked by the job's last unit, since only workers can."""
+        try:
+            path = part_path(self._output, part.channel, part.attempt)
+            return bool(self._output.store) or file_checksum(path) == part.checksum
+        except OSError:
+            return False
+
+    def publish(self, parts: list[Shard], summary: dict[str, Any]) -> None:
+        def announce(stamp: str) -> None:
+            self.journal.set_header(replace(self.header, stamp=stamp, summary=summary))
+
+        self._destination.publish(worth_keeping(parts), announce)
 
     def remove(self) -> None:
+        with contextlib.suppress(InputError, OSError):
+            self._destination.check()  # which puts back an old output that is in here
+        self.journal.close()
         shutil.rmtree(self.folder, ignore_errors=True)
-        self._lock.close()
+        self.release()

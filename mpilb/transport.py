@@ -4,8 +4,7 @@ One thread makes every MPI call, and none of them blocks, so a dead or stopped p
 up. Any thread may `send`.
 """
 
-import contextlib
-import queue
+import threading
 import time
 from collections import Counter, defaultdict, deque
 
@@ -38,8 +37,11 @@ class Transport:
         self._world = MPI.COMM_WORLD
         self._world.Set_errhandler(MPI.ERRORS_RETURN)
         self.rank, self.size = self._world.rank, self._world.size
+        self.entered_s: float | None = None  # since when the calling thread has been in here
         self.backlog_bytes: Counter[int] = Counter()
-        self._posted: queue.SimpleQueue[tuple[int, AnyMessage]] = queue.SimpleQueue()
+        # Not a SimpleQueue, whose `get` can wait for ever if a very short timeout passes too soon.
+        self._posted: deque[tuple[int, AnyMessage]] = deque()
+        self._wake = threading.Event()
         self._unsent: defaultdict[int, deque[tuple[memoryview, int]]] = defaultdict(deque)
         self._sending: dict[int, deque[tuple[MPI.Request, int]]] = {}
         self._receiving: dict[int, deque[tuple[MPI.Request, bytearray, int]]] = {}
@@ -51,7 +53,8 @@ class Transport:
 
     def send(self, rank: int, message: AnyMessage) -> None:
         """Messages to one rank arrive in order. Those to a dead rank are dropped."""
-        self._posted.put((rank, message))
+        self._posted.append((rank, message))
+        self._wake.set()
 
     def receive(self) -> list[tuple[int, AnyMessage]]:
         """Make progress, and return what has arrived, with its senders. Naps if nothing has.
@@ -59,8 +62,16 @@ class Transport:
         A blocking receive would spin a whole core. The nap grows with the time since anything
         happened, so that it adds a bounded share to any wait, and a `send` cuts it short.
         """
-        while not self._posted.empty():
-            self._frame(*self._posted.get())
+        self.entered_s = time.monotonic()
+        try:
+            return self._receive()
+        finally:
+            self.entered_s = None
+
+    def _receive(self) -> list[tuple[int, AnyMessage]]:
+        self._wake.clear()
+        while self._posted:
+            self._frame(*self._posted.popleft())
         self._push()
         self._pull()
         now_s = time.monotonic()
@@ -70,13 +81,12 @@ class Transport:
         arrived, self._arrived = self._arrived, []
         if not arrived:
             nap_s = min(max((now_s - self._active_s) / 4, _SHORTEST_NAP_S), _LONGEST_NAP_S)
-            with contextlib.suppress(queue.Empty):
-                self._frame(*self._posted.get(timeout=nap_s))
+            self._wake.wait(nap_s)
         return arrived
 
     def close(self, timeout_s: float = 1.0) -> None:
         deadline_s = time.monotonic() + timeout_s
-        while (self._sending or not self._posted.empty()) and time.monotonic() < deadline_s:
+        while (self._sending or self._posted) and time.monotonic() < deadline_s:
             self.receive()
         MPI.Finalize()
 

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import pyarrow as pa
 
 from mpilb.channels.inputs import Inputs, Partition
+from mpilb.dfs.blocks import Blocks
 from mpilb.errors import JobError
 from mpilb.graph import Plan
 from mpilb.memory import Budget
@@ -36,6 +37,8 @@ class Program(Protocol):
 
     def run(self, unit: "Unit") -> list[Written]: ...
 
+
+class FoldingProgram(Program, Protocol):
     def new_fold(self) -> Fold: ...
 
 
@@ -50,14 +53,19 @@ class PartialFold:
 class JobState:
     """What the units of one job share on one worker."""
 
-    def __init__(self, spec: JobSpec, folder: Path, inputs: Inputs) -> None:
-        self.spec, self.folder, self.inputs = spec, folder, inputs
+    def __init__(self, spec: JobSpec, folder: Path, inputs: Inputs, blocks: Blocks | None) -> None:
+        self.spec, self.folder, self.inputs, self._blocks = spec, folder, inputs, blocks
         self.budget = Budget(spec.memory_bytes)
         self.folds: dict[tuple[int, int], PartialFold] = {}  # by stage and partition
         self.spill_numbers = itertools.count()
         self._programs: dict[int, Program] = {}
         self._cache_stage = -1
         self._cache: dict[Hashable, Any] = {}
+
+    def blocks(self) -> Blocks:
+        if self._blocks is None:
+            raise JobError("this job has no store")
+        return self._blocks
 
     def program(self, stage: int) -> Program:
         if stage not in self._programs:
@@ -80,6 +88,7 @@ class Unit:
         self.pieces_wanted = 0
         """Above zero when idle workers would like this unit to `divide` itself."""
         self._counters: Counter[str] = Counter()
+        self._reports: list[bytes] = []
         self._division: tuple[bytes | None, tuple[bytes, ...]] = None, ()
 
     @property
@@ -104,6 +113,10 @@ class Unit:
     def count(self, name: str, amount: int = 1) -> None:
         """Add to a counter of the job's summary. Only a unit's winning attempt counts."""
         self._counters[name] += int(amount)
+
+    def report(self, value: Any) -> None:
+        """Send a small value to the launcher, with the commit."""
+        self._reports.append(pickle.dumps(value))
 
     def free_bytes(self) -> int:
         """How much more memory this worker may use now."""
@@ -152,7 +165,7 @@ class Unit:
         """Take over the partition's fold, and add the producers that it does not yet hold."""
         job, stage = self.job, self.run.stage
         partial = job.folds.pop((stage, self.index), None)
-        partial = partial or PartialFold(job.program(stage).new_fold())
+        partial = partial or PartialFold(cast(FoldingProgram, job.program(stage)).new_fold())
         shards = [s for s in job.inputs.shards(channel) if s.unit not in partial.producers]
         for batch in job.inputs.partition(shards[:most_shards], self.index, self.check):
             partial.fold.add(batch)
@@ -160,7 +173,8 @@ class Unit:
         return partial
 
     def commit(self, written: list[Written]) -> Commit:
-        return Commit(self.run.attempt, written, dict(self._counters), *self._division)
+        counters, reports = dict(self._counters), tuple(self._reports)
+        return Commit(self.run.attempt, written, counters, *self._division, reports)
 
 
 CURRENT: ContextVar[Unit] = ContextVar("unit")

@@ -1,7 +1,8 @@
 """The real scheduler among make-believe workers that die, stall, and are heard late or twice.
 
 Rows are numbers, and every stage passes on those that it reads. So a job is right if its result
-holds each number once. `python tests/simulation.py FIRST LAST` runs a range of seeds.
+holds each number once. `python tests/simulation.py FIRST LAST` runs a range of seeds, of this
+simulation and of the store's.
 """
 
 import pickle
@@ -12,7 +13,9 @@ from collections import Counter, defaultdict, deque
 
 from mpilb.graph import Balance, Channel, Graph, Route, Split, Stage
 from mpilb.messages import Commit, Divide, Drop, Prepare, Retire, Run, Unreadable, Written
-from mpilb.scheduler.core import Heard, Lost, Scheduler, Silent, Tick
+from mpilb.scheduler.core import Found, Heard, Lost, Scheduler, Silent, Tick
+
+from store_simulation import simulate_store
 
 ROWS_PER_SPLIT = 12
 MOST_STEPS = 200_000
@@ -70,18 +73,36 @@ class Simulation:
         self.faults_left = rng.choice([0, 2, 6])
         self.files = {}  # by channel and attempt: the writer, and its rows in each partition
         self.now_s = 0.0
+        self.journal = []
+        self.runs = 0
         self.start()
 
-    def start(self):
+    def start(self, _worker=None):
+        """Also the restart after rank 0 is lost, with other workers and some files gone."""
         rng = self.rng
         self.workers = {rank: FakeWorker(rank) for rank in range(1, rng.randint(2, 7))}
         hosts = {rank: f"host{rank % 3}" for rank in self.workers}
-        self.scheduler = Scheduler(self.graph, hosts, rng.choice(list(Balance)))
+        self.scheduler = Scheduler(self.graph, hosts, rng.choice(list(Balance)), self.runs)
+        self.runs += 1
         self.events = []
         self.retired = set()
+        survival, found = rng.choice([0, 0.8, 1]), defaultdict(list)
+        for key, (_, partitions) in list(self.files.items()):
+            is_part = self.graph.channels[key[0]].route is Route.PARTS
+            if rng.random() < (0.9 if is_part else survival):
+                heir = rng.choice(list(self.workers.values()))
+                self.files[key] = heir, partitions
+                found[heir.rank] += [] if is_part else [key]
+            else:
+                del self.files[key]
+        del self.journal[len(self.journal) - rng.randrange(3) :]  # as after a power cut
+        self.scheduler.resume(self.journal, lambda part: (part.channel, part.attempt) in self.files)
+        self.events += [Found(rank, keys) for rank, keys in found.items()]
 
     def run(self):
         for _ in range(MOST_STEPS):
+            if self.scheduler.failure and self.scheduler.failure.kind == "StoppedError":
+                self.start()
             if self.scheduler.lineage.complete or self.scheduler.failure:
                 return self.check_end()
             actions = [self.deliver, self.obey, self.work, self.tick, self.recover, self.fault]
@@ -94,6 +115,8 @@ class Simulation:
         for rank, order in self.scheduler.handle(event):
             assert rank not in self.scheduler.lost
             self.workers[rank].orders.append(order)
+        self.journal += self.scheduler.commits
+        self.scheduler.commits.clear()
         assert all(unit.committed and unit.piece == piece for unit, piece in committed.items())
         for stage in lineage.stages:
             assert stage.wanted == sum(unit.wanted for unit in stage.units)
@@ -182,7 +205,7 @@ class Simulation:
     def faults(self, worker):
         others = [w for w in self.workers.values() if not w.dead and w.rank not in self.retired]
         expendable = any(other is not worker for other in others)
-        return [self.stall, self.lose_file, *[self.kill, self.retire] * expendable]
+        return [self.start, self.stall, self.lose_file, *[self.kill, self.retire] * expendable]
 
     def kill(self, worker):
         worker.dead = True
@@ -227,6 +250,7 @@ if __name__ == "__main__":
     for seed in range(first, last):
         try:
             Simulation(seed).run()
+            simulate_store(seed)
         except Exception as error:
             raise SystemExit(f"seed {seed} fails: {error!r}") from error
     print(f"{last - first} schedules passed")

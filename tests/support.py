@@ -1,5 +1,6 @@
 """Oracles, and ways to run the command, for all tests."""
 
+import contextlib
 import itertools
 import os
 import subprocess
@@ -89,3 +90,14 @@ def alive(processes):
             return False
 
     return [process for process in processes if is_alive(process)]
+
+
+def ranks_of(temporary_folder):
+    """By rank, the processes of the launchers that were given this TMPDIR, or one under it."""
+    ranks = {}
+    for process in psutil.process_iter(["cmdline"]):
+        words = process.info["cmdline"] or []
+        ours = words[3:4] == ["mpilb.launch.rank"] and words[4].startswith(f"{temporary_folder}/")
+        with contextlib.suppress(psutil.Error, KeyError):
+            ranks |= {int(process.environ()["OMPI_COMM_WORLD_RANK"]): process} if ours else {}
+    return ranks

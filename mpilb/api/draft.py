@@ -7,7 +7,9 @@ from typing import Any
 
 import cloudpickle
 
+from mpilb.api.identity import code_digest
 from mpilb.errors import InputError
+from mpilb.formats.files import InputFile
 from mpilb.formats.source import Source
 from mpilb.graph import Channel, Graph, Route, Split, Stage
 from mpilb.unit import Program
@@ -28,8 +30,11 @@ class Draft:
         self._channels: list[tuple[DraftStage, Route]] = []
 
     @property
-    def sources(self) -> list[Source]:
-        return [stage.source for stage in self.stages if stage.source]
+    def files(self) -> list[InputFile]:
+        return [file for stage in self.stages if stage.source for file in stage.source.files]
+
+    def digest(self, *settings: Any) -> bytes:
+        return code_digest([settings, [(stage.program, stage.reads) for stage in self.stages]])
 
     def add_stage(self, stage: DraftStage) -> DraftStage:
         self.stages.append(stage)
@@ -74,8 +79,12 @@ class Draft:
 
 
 def _splits(stage: DraftStage, workers: int) -> tuple[Split, ...]:
-    splits = stage.source.splits(workers) if stage.source else ()
-    return tuple(Split(_pickle(stage, split), size_bytes) for split, size_bytes in splits)
+    if (source := stage.source) is None:
+        return ()
+    return tuple(
+        Split(_pickle(stage, split), size_bytes, tuple(source.hosts(split)))
+        for split, size_bytes in source.splits(workers)
+    )
 
 
 def _pickle(stage: DraftStage, value: Any) -> bytes:

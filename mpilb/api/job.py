@@ -1,15 +1,15 @@
 """A job: where its rows come from, and how it is run."""
 
 import contextlib
+import contextvars
 import json
 import os
-import secrets
 import socket
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeAlias, Unpack
 
@@ -18,20 +18,25 @@ import pyarrow as pa
 
 from mpilb.allocation import allowed_memory_bytes
 from mpilb.api import writing
-from mpilb.api.draft import Draft, DraftStage
+from mpilb.api.access import StoreAccess
+from mpilb.api.draft import Draft
+from mpilb.api.identity import check_same
 from mpilb.api.options import TABLE_SINKS, Options, check_options, check_targets, choose_output
 from mpilb.api.program import PieceArgument
 from mpilb.api.stream import Stream, start_stage
+from mpilb.api.tasks import Task, Tasks, task_results
+from mpilb.destination import open_destination, staging_folder
 from mpilb.display import Display
 from mpilb.errors import InputError
 from mpilb.formats.arrow import Arrow
 from mpilb.formats.sink import Sink
 from mpilb.formats.source import Source
-from mpilb.graph import Balance, Output, Plan, Route
+from mpilb.graph import Balance, Identity, Output, Plan
+from mpilb.journal import read_header
 from mpilb.launch.cluster import Cluster, memory_share
 from mpilb.launch.world import join_world
 from mpilb.memory import parse_size
-from mpilb.messages import JobSpec, Notice, Progress
+from mpilb.messages import JobSpec, Notice, Progress, WorkerInfo
 from mpilb.operators.top import Top, first_rows
 
 Result: TypeAlias = pa.Table | dict[str, Any]
@@ -46,9 +51,22 @@ class Job:
         check_options(options)
         self.options = options
         self.display = options.get("display") or Display()
+        self.store = StoreAccess(options.get("store"), self._on_worker)
         self._draft = Draft()
         self._has_run = False
         self._most_bytes: int | None = None
+        self._closing = contextlib.ExitStack()
+        self._closing.callback(self.store.close)
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        """The given one, or one that starts now and ends with the job."""
+        given = self.options.get("cluster")
+        return given or self._closing.enter_context(Cluster(self.options.get("workers")))
+
+    @property
+    def workers(self) -> list[WorkerInfo]:
+        return self.cluster.workers(self._observe)
 
     def read(self, source: Source) -> Stream:
         """Start a stage with one unit for each of the source's splits."""
@@ -75,24 +93,20 @@ class Job:
         if self._has_run or result.draft is not self._draft:
             raise InputError("a job runs once, on a stream of its own")
         self._has_run = True
-        name, summary_name = self.options.get("output"), self.options.get("summary")
-        output, sink = choose_output(name, self.options, sinks) if name else (None, Arrow())
-        reports = [Path(summary_name).expanduser().resolve()] if summary_name else []
-        check_targets(output, reports, [f for source in self._draft.sources for f in source.files])
-        preview_rows = None if output else self.display.preview_rows
-        if preview_rows:
-            result = result.combine(partial(Top, preview_rows, strongest))
-        if not output:
-            self._most_bytes = min(psutil.virtual_memory().available, allowed_memory_bytes()) // 2
-        channel = self._write(result, sink, advice, join=bool(output and not output.folder))
-        self._draft.check()
-
-        with contextlib.ExitStack() as stack:
-            cluster = self.options.get("cluster")
-            cluster = cluster or stack.enter_context(Cluster(self.options.get("workers")))
-            target = output or self._temporary_output(cluster, stack)
-            summary = cluster.run(self._spec(cluster, channel, target), self._observe)
+        with self._closing:
+            output, sink, reports = self._targets(sinks)
+            preview_rows = None if output else self.display.preview_rows
+            if preview_rows:
+                result = result.combine(partial(Top, preview_rows, strongest))
+            if not output:
+                free_bytes = min(psutil.virtual_memory().available, allowed_memory_bytes())
+                self._most_bytes = free_bytes // 2
+            channel = writing.add_steps(result, output, sink, advice, self._most_bytes)
+            self._draft.check()
+            target = output or self._temporary_output()
+            summary = self.cluster.run(self._spec(channel, target), self._observe)
             table = None if output else self._read_table(target)
+        del summary["reports"]
         summary = {"seconds": round(time.monotonic() - started_s, 3), **summary}
         for report in reports:
             report.parent.mkdir(parents=True, exist_ok=True)
@@ -102,41 +116,71 @@ class Job:
             return summary
         return first_rows(table, preview_rows, strongest) if preview_rows else table
 
-    def _write(self, result: Stream, sink: Sink, advice: str, *, join: bool) -> int:
-        parts = self._draft.add_channel(result.stage, Route.PARTS)
-        result.fork.steps.append(writing.ToParts(parts, sink, advice, self._most_bytes))
-        if not join:
-            return parts
-        joining = writing.JoinParts(parts, parts + 1, sink, advice)
-        stage = self._draft.add_stage(DraftStage("write", joining, reads=[parts]))
-        return self._draft.add_channel(stage, Route.PARTS)
+    def run_tasks(self, name: str, tasks: Sequence[Task]) -> list[Any]:
+        """In place of `run`: make calls on the workers, and return their small results."""
+        with self._closing:
+            if not tasks:
+                return []
+            channel = writing.add_steps(self.read(Tasks(tasks)).named(name), None, Arrow())
+            spec = self._spec(channel, self._temporary_output(shared=False))
+            return task_results(self.cluster.run(spec, self._observe)["reports"])
 
-    def _spec(self, cluster: Cluster, result: int, output: Output) -> JobSpec:
-        options, workers = self.options, cluster.workers(self._observe)
-        memory, scratch = options.get("memory") or cluster.memory, self._scratch(cluster)
+    def _on_worker(self, call: Callable[[], Any]) -> Any:
+        def side_job() -> Any:
+            job = Job(cluster=self.cluster)
+            job.store.borrow(self.store.open())
+            return job.run_tasks("look", [Task(call)])[0]
+
+        return contextvars.copy_context().run(side_job)
+
+    def _targets(self, sinks: Sequence[Sink]) -> tuple[Output | None, Sink, list[Path]]:
+        name, summary_name = self.options.get("output"), self.options.get("summary")
+        output, sink = choose_output(name, self.options, sinks) if name else (None, Arrow())
+        reports = [Path(summary_name).expanduser().resolve()] if summary_name else []
+        check_targets(output, reports, self._draft.files)
+        if output:
+            if output.store:
+                self.store.open(create=True)
+            header = read_header(staging_folder(output)) if self.options.get("resume") else None
+            with open_destination(output) as destination:
+                if not (header and header.stamp and header.stamp == destination.stamp()):
+                    destination.check()
+        return output, sink, reports
+
+    def _spec(self, result: int, output: Output) -> JobSpec:
+        """A resumed job keeps its first run's plan, so that it makes the same choices."""
+        options, cluster, workers = self.options, self.cluster, self.workers
+        memory, scratch = options.get("memory"), options.get("scratch") or cluster.scratch
+        memory = memory or cluster.memory
         memory_bytes = parse_size(memory, "--memory") if memory else memory_share(workers)
-        graph = self._draft.compile(len(workers), result)
+        inputs = {file.path: (file.size_bytes, file.modified_ns) for file in self._draft.files}
+        identity = Identity(self._draft.digest(options.get("partitions"), output.suffix), inputs)
+        earlier = read_header(staging_folder(output)) if options.get("resume") else None
+        if earlier:
+            check_same(earlier.identity, identity)
+        graph = self._draft.compile(earlier.plan.workers if earlier else len(workers), result)
         input_bytes = sum(split.size_bytes for stage in graph.stages for split in stage.splits)
+        plan = Plan(len(workers), memory_bytes, input_bytes, options.get("partitions"))
+        names = self.store.names
         return JobSpec(
-            token=secrets.token_hex(8),
+            identity=identity,
             graph=graph,
-            plan=Plan(len(workers), memory_bytes, input_bytes, options.get("partitions")),
+            plan=earlier.plan if earlier else plan,
             output=output,
             balance=Balance(options.get("balance", "dynamic")),
             memory_bytes=memory_bytes,
-            scratch=scratch,
+            scratch=os.path.abspath(os.path.expanduser(scratch)) if scratch else None,
             import_path=[os.path.abspath(entry) for entry in sys.path],
+            block_root=str(names.block_root) if names else None,
+            stored_files=self.store.blocks.files if names else {},
+            resume=earlier is not None,
         )
 
-    def _scratch(self, cluster: Cluster) -> str | None:
-        scratch = self.options.get("scratch") or cluster.scratch
-        return os.path.abspath(os.path.expanduser(scratch)) if scratch else None
-
-    def _temporary_output(self, cluster: Cluster, stack: contextlib.ExitStack) -> Output:
+    def _temporary_output(self, *, shared: bool = True) -> Output:
         """Workers on other hosts are expected to share the current folder."""
-        here = all(w.host == socket.gethostname() for w in cluster.workers(self._observe))
+        here = not shared or all(worker.host == socket.gethostname() for worker in self.workers)
         folder = tempfile.TemporaryDirectory(prefix=".mpilb-", dir=None if here else os.getcwd())
-        path = os.path.join(stack.enter_context(folder), "result")
+        path = os.path.join(self._closing.enter_context(folder), "result")
         return Output(path, ".arrow", folder=True, overwrite=False)
 
     def _read_table(self, output: Output) -> pa.Table:

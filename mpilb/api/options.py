@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, TypedDict
 
+from mpilb.dfs.namespace import SCHEME, normal_path, store_folder
 from mpilb.display import Display
 from mpilb.errors import InputError
 from mpilb.formats.arrow import Arrow
@@ -16,7 +17,6 @@ from mpilb.formats.sink import Sink
 from mpilb.graph import Balance, Output
 from mpilb.launch.cluster import Cluster
 from mpilb.memory import parse_size
-from mpilb.staging import check_replaceable
 
 MOST_PARTITIONS = 100_000
 TABLE_SINKS = (Parquet(), Csv(), Arrow(), Hdf5())
@@ -35,6 +35,8 @@ class Options(TypedDict, total=False):
     partitions: int | None
     balance: Literal["dynamic", "paper", "static"]
     summary: StrPath | None
+    store: StrPath | None
+    resume: bool
     display: Display
 
 
@@ -63,10 +65,14 @@ def check_whole(number: object, option: str, most: int = 2**62, least: int = 1) 
 def choose_output(name: StrPath, options: Options, sinks: Sequence[Sink]) -> tuple[Output, Sink]:
     """A path with no suffix, or with a slash at its end, is a folder of parts."""
     given, format_name = os.path.expanduser(name), options.get("format")
-    path, suffix = Path(given).resolve(), Path(given).suffix.lower()
+    store = str(store_folder(options.get("store"))) if given.startswith(SCHEME) else None
+    path = Path(normal_path(given)) if store else Path(given).resolve()
+    suffix = Path(given).suffix.lower()
     by_suffix = next((sink for sink in sinks if suffix in sink.suffixes), None)
     by_name = next((sink for sink in sinks if sink.name == (format_name or "").lower()), None)
-    folder = given.endswith("/") or not suffix or (by_suffix is None and path.is_dir())
+    folder = (
+        given.endswith("/") or not suffix or (by_suffix is None and not store and path.is_dir())
+    )
     if format_name and not by_name:
         raise InputError(f"--format must be one of {', '.join(sink.name for sink in sinks)}")
     if not folder and by_name and by_suffix and by_name is not by_suffix:
@@ -77,14 +83,15 @@ def choose_output(name: StrPath, options: Options, sinks: Sequence[Sink]) -> tup
         raise InputError(f"output {given} has to end in {suffixes}, or in / for a folder of parts")
     if not path.name:
         raise InputError("the root folder cannot be an output")
-    return Output(str(path), sink.suffixes[0], folder, options.get("overwrite", False)), sink
+    overwrite = options.get("overwrite", False)
+    return Output(str(path), sink.suffixes[0], folder, overwrite, store), sink
 
 
 def check_targets(output: Output | None, reports: list[Path], inputs: list[InputFile]) -> None:
     """Refuse, before any work, what could not be written or would harm an input."""
-    targets = reports + ([Path(output.path)] if output else [])
-    files = {Path(file.path).resolve() for file in inputs}
-    folders = {Path(file.origin).resolve() for file in inputs} - files
+    targets = reports + ([Path(output.name)] if output else [])
+    files = {_real(file.path) for file in inputs}
+    folders = set(map(_real, {file.origin for file in inputs})) - files
     for target in targets:
         if any(file.is_relative_to(target) for file in files):
             raise InputError(f"output {target} would replace an input")
@@ -92,10 +99,13 @@ def check_targets(output: Output | None, reports: list[Path], inputs: list[Input
             raise InputError(f"output {target} is inside an input folder")
         if any(other is not target and target.is_relative_to(other) for other in targets):
             raise InputError(f"{target} cannot be part of two outputs")
+    for target in filter(Path.is_absolute, targets):
         nearest = next(parent for parent in target.parents if os.path.exists(parent))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise InputError(f"cannot write output {target}: {nearest} is not a writable folder")
     if folder := next((report for report in reports if report.is_dir()), None):
         raise InputError(f"cannot write {folder}: it is a folder")
-    if output:
-        check_replaceable(output)
+
+
+def _real(name: str) -> Path:
+    return Path(name) if name.startswith(SCHEME) else Path(name).resolve()

@@ -9,9 +9,10 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from mpilb.channels.files import ShardWriter, shard_path
+from mpilb.channels.files import ShardWriter
 from mpilb.errors import JobError
 from mpilb.messages import Written
+from mpilb.scratch import shard_path
 from mpilb.unit import Fold, Unit
 
 

@@ -13,9 +13,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
-from mpilb.channels.files import ShardFile, shard_path
+from mpilb.channels.files import ShardFile
 from mpilb.messages import Data, Fetch, Send, Shard
-from mpilb.scratch import worker_folder
+from mpilb.scratch import shard_path, worker_folder
 
 PATIENCE_S = 8.0
 _WINDOW_BYTES = 2 << 20

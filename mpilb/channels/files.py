@@ -1,6 +1,7 @@
 """The file that holds a shard: segments of Arrow data, then an index of them by partition."""
 
 import os
+import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,17 +10,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 _ENTRY = np.dtype([("partition", "<i8"), ("start", "<i8"), ("size", "<i8")])
-_COUNT_BYTES = 8
+_TAIL = struct.Struct("<q8s")  # the number of entries, and a mark that the file is whole
+_MARK = b"mpilb\0\0\1"
 _PIECE_BYTES = 1 << 20
-
-
-def shard_path(folder: Path, channel: int, attempt: int) -> Path:
-    return folder / f"{attempt}-{channel}.shard"
 
 
 def _footer(entries: NDArray[np.void]) -> bytes:
     by_partition = entries[np.argsort(entries["partition"], kind="stable")]
-    return by_partition.tobytes() + len(entries).to_bytes(_COUNT_BYTES, "little")
+    return by_partition.tobytes() + _TAIL.pack(len(entries), _MARK)
 
 
 class ShardWriter:
@@ -68,8 +66,10 @@ class ShardFile:
     def __init__(self, path: Path, start: int = 0, end: int | None = None) -> None:
         self._path, self._start = str(path), start
         with open(path, "rb", buffering=0) as file:
-            end = (os.fstat(file.fileno()).st_size if end is None else end) - _COUNT_BYTES
-            count = int.from_bytes(os.pread(file.fileno(), _COUNT_BYTES, end), "little")
+            end = (os.fstat(file.fileno()).st_size if end is None else end) - _TAIL.size
+            count, mark = _TAIL.unpack(os.pread(file.fileno(), _TAIL.size, end))
+            if mark != _MARK:
+                raise OSError(f"{path} is cut off")
             size = count * _ENTRY.itemsize
             self._index = np.frombuffer(os.pread(file.fileno(), size, end - size), _ENTRY)
         self._partitions = np.ascontiguousarray(self._index["partition"])

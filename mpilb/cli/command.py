@@ -14,6 +14,14 @@ Inputs = Annotated[
     list[str], Argument(metavar="INPUT...", help="Files, folders or globs, compressed or not.")
 ]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Of text that is not UTF-8.")]
+StoreOption = Annotated[
+    str | None,
+    Option(
+        "--store", metavar="DIR", help="The store that dfs: paths are in. Default: MPILB_STORE."
+    ),
+]
+Workers = Annotated[int | None, Option("--workers", metavar="N", help="Default: one a core.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing output.")]
 
 
 def _common_options(
@@ -29,8 +37,8 @@ def _common_options(
         ),
     ] = None,
     format: Annotated[str | None, Option(metavar="NAME", help="The format of the parts.")] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing output.")] = False,
-    workers: Annotated[int | None, Option(metavar="N", help="Default: one a core.")] = None,
+    overwrite: Overwrite = False,
+    workers: Workers = None,
     memory: Annotated[
         str | None, Option(metavar="SIZE", help="Each worker's whole memory, such as 512MB.")
     ] = None,
@@ -46,6 +54,10 @@ def _common_options(
     summary: Annotated[
         str | None, Option(metavar="FILE.json", help="Write the figures of the run.")
     ] = None,
+    store: StoreOption = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on from where the same command was stopped.")
+    ] = False,
 ) -> None:
     """Only the signature matters."""
 

@@ -1,13 +1,16 @@
 """Put the commands together, and turn failures into one message and an exit status."""
 
 import gc
+import signal
 import sys
-from importlib.metadata import entry_points, version
+from importlib.metadata import entry_points
 from typing import Annotated
 
 import typer
 
-from mpilb.errors import MpilbError
+from mpilb import __version__
+from mpilb.cli import dfs
+from mpilb.errors import MpilbError, StoppedError
 from mpilb.launch.environment import launched_as, start_quickly
 
 _GROUPS = {
@@ -18,7 +21,7 @@ _GROUPS = {
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"mpilb {version('mpilb')}")
+        print(f"mpilb {__version__}")
         raise typer.Exit
 
 
@@ -48,13 +51,23 @@ def build_app() -> typer.Typer:
 
     app = group("mpilb.commands", None)
     app.callback()(_root)
+    app.add_typer(dfs.app, name="dfs")
     for command, (name, description) in _GROUPS.items():
         app.add_typer(group(name, description), name=command)
     return app
 
 
+def _stop(number: int, _frame: object) -> None:
+    """For SIGTERM, and for SIGUSR1, by which Slurm warns of the wall-time limit."""
+    for later in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(later, signal.SIG_IGN)
+    raise StoppedError(f"stopped by {signal.Signals(number).name}")
+
+
 def main() -> None:
     start_quickly()
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, _stop)
     try:
         if launched_as():
             # Only rank 0 comes back to read the options, so any complaint is printed once.
@@ -63,7 +76,8 @@ def main() -> None:
             join_world()
         build_app()(prog_name="mpilb")
     except MpilbError as error:
-        print(f"mpilb: {error}", file=sys.stderr)
+        advice = ". Add --resume to go on." if isinstance(error, StoppedError) else ""
+        print(f"mpilb: {error}{advice}", file=sys.stderr)
         sys.exit(error.exit_status)
     except KeyboardInterrupt:
         sys.exit(130)

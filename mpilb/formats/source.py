@@ -1,6 +1,7 @@
 """What a job reads: something that can be cut into splits."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -22,6 +23,14 @@ class Source(ABC):
     @abstractmethod
     def read(self, split: Any, *surveyed: Any) -> Iterable[pa.RecordBatch]:
         """Runs on a worker. If there is a survey, its digest follows the split."""
+
+    def hosts(self, split: Any) -> Sequence[str]:
+        """Where a split is best read. For a list of file ranges: where most of their blocks are."""
+        held: Counter[str] = Counter()
+        for part in split if isinstance(split, list) else ():
+            if isinstance(file := getattr(part, "file", None), InputFile):
+                held += file.holders(part.start, part.stop)
+        return [host for host, size_bytes in held.items() if size_bytes == max(held.values())]
 
     def survey(self) -> "Survey | None":
         """A first pass over the input, for a source whose splits cannot be read without one."""

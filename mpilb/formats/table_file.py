@@ -65,7 +65,7 @@ def reading(file: InputFile) -> Iterator[None]:
 
 
 def open_arrow(file: InputFile) -> pa.NativeFile:
-    return pa.PythonFile(file.open(), "r")
+    return file.open_arrow()
 
 
 def require_seekable(file: InputFile) -> None:

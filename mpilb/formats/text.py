@@ -66,6 +66,10 @@ class TextRange(NamedTuple):
     start: int
     stop: int
 
+    @property
+    def file(self) -> InputFile:
+        return self.text.file
+
     @classmethod
     def whole(cls, text: TextFile) -> "TextRange":
         return cls(text, 0, text.file.size_bytes)

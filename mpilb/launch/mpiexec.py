@@ -4,12 +4,15 @@ import os
 import re
 import shlex
 import shutil
+import socket
 import subprocess
 import sysconfig
 
 from mpilb.errors import InputError
+from mpilb.launch.hosts import Hosts
 
 _FIRST_FAULT_TOLERANT_OPEN_MPI = 5
+_FORWARDED = ("MPILB_", "MPI4PY_", "PYTHONPATH")
 
 
 def find_launcher() -> list[str]:
@@ -23,23 +26,28 @@ def find_launcher() -> list[str]:
     return [program, *chosen[1:]]
 
 
-def launch_command(ranks: int) -> list[str]:
-    """Everything but the program to run."""
+def launch_command(workers: int, hosts: Hosts) -> list[str]:
+    """Everything but the program to run. Rank 0 is on this host."""
     launcher = find_launcher()
     site_flags = shlex.split(os.environ.get("MPILB_MPI_ARGS", ""))
-    return [*launcher, "-n", str(ranks), *_our_flags(launcher, site_flags), *site_flags]
+    named = [(flag, flag[1] if flag[0] == "--mca" else flag[0]) for flag in _our_flags(launcher)]
+    flags = [word for flag, name in named if name not in site_flags for word in flag]
+    if hosts:
+        here = socket.gethostname()
+        ranks = {here: 0} | hosts | {here: hosts.get(here, 0) + 1}
+        flags += ["-host", ",".join(f"{host}:{count}" for host, count in ranks.items())]
+    return [*launcher, "-n", str(workers + 1), *flags, *site_flags]
 
 
-def _our_flags(launcher: list[str], site_flags: list[str]) -> list[str]:
+def _our_flags(launcher: list[str]) -> list[list[str]]:
     banner = subprocess.run([*launcher, "--version"], capture_output=True, text=True, check=False)
     open_mpi = re.search(r"\((?:Open MPI|OpenRTE)\) (\d+)", banner.stdout)
     if not open_mpi:
         return []
     flags = [["--bind-to", "none"], ["--oversubscribe"]]
+    flags += [["-x", name] for name in os.environ if name.startswith(_FORWARDED)]
     if os.geteuid() == 0:
         flags.append(["--allow-run-as-root"])
     if int(open_mpi[1]) >= _FIRST_FAULT_TOLERANT_OPEN_MPI:
         flags += [["--with-ft", "ulfm"], ["--mca", "async_mpi_finalize", "1"]]
-    named = [flag[1] if flag[0] == "--mca" else flag[0] for flag in flags]
-    kept = [flag for flag, name in zip(flags, named, strict=True) if name not in site_flags]
-    return [word for flag in kept for word in flag]
+    return flags

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
@@ -14,18 +15,24 @@ import psutil
 
 from mpilb import messages
 from mpilb.errors import JobError
-from mpilb.launch.link import Link
+from mpilb.launch.hosts import Hosts
+from mpilb.launch.link import Link, RanksLostError
 from mpilb.launch.mpiexec import launch_command
 
-_START_S = 120.0
-_LEAVE_S = 2.0
+_RANK_MODULE = "mpilb.launch.rank"
+_START_S, _START_PER_RANK_S = 15.0, 0.5
+_LEAVE_S = 1.5
+_PROBE_S = 20.0
+_PROBES_AT_ONCE = 32
 
 
 class OwnRanks(Link):
     """Starting does not wait for the ranks, so the caller can get ready while they do."""
 
-    def __init__(self, workers: int) -> None:
-        command = launch_command(workers + 1)
+    def __init__(self, workers: int, hosts: Hosts, start_s: float | None = None) -> None:
+        self._count, self._hosts = workers, hosts
+        self._start_s = start_s or _START_S + _START_PER_RANK_S * workers
+        command = launch_command(workers, hosts)
         self._folder = Path(tempfile.mkdtemp(prefix="mpilb-"))
         self._listener = socket.socket(socket.AF_UNIX)
         address = str(self._folder / "socket")
@@ -33,45 +40,86 @@ class OwnRanks(Link):
         self._listener.listen()
         self._connection: Connection | None = None
         self._processes: set[psutil.Process] = set()
-        command += [sys.executable, "-P", "-m", "mpilb.launch.rank", address, str(workers + 1)]
+        self._closed = False
+        command += [sys.executable, "-P", "-m", _RANK_MODULE, address, str(workers + 1)]
         # In a session of their own, the ranks are spared the terminal's Ctrl-C and end in order.
         self._mpiexec = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
 
     def connection(self) -> Connection:
-        deadline_s = time.monotonic() + _START_S
-        while self._connection is None:
-            ended = self._mpiexec.poll() is not None
-            if wait([self._listener], 0 if ended else 0.1):
-                self._connection = Connection(self._listener.accept()[0].detach())
-                self._note_processes()
-            elif ended or time.monotonic() > deadline_s:
-                raise JobError(f"the ranks did not start: {self._mpiexec.args!r} failed")
-        return self._connection
+        return self._connection or self._accept(self._start_s)
+
+    def restarted(self) -> Link:
+        """On the hosts that still answer. Ranks that were too slow to start get more time."""
+        self._end()
+        with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
+            answers = dict(zip(self._hosts, pool.map(_answers, self._hosts), strict=True))
+        hosts = {host: count for host, count in self._hosts.items() if answers[host]}
+        if self._hosts and not hosts:
+            raise JobError(f"cannot start ranks on any of these hosts: {', '.join(self._hosts)}")
+        start_s = self._start_s * (1 if self._connection else 4)
+        return OwnRanks(sum(hosts.values()) or self._count, hosts, start_s)
 
     def close(self) -> None:
-        self._note_processes()
         try:
             with contextlib.suppress(JobError):
-                self.send(messages.Shutdown())
-            deadline_s = time.monotonic() + _LEAVE_S
-            while self._mpiexec.poll() is None and time.monotonic() < deadline_s:
-                time.sleep(0.002)
+                if not self._closed and (self._connection or self._accept(_LEAVE_S)):
+                    self.send(messages.Shutdown())
+                    self._wait(_LEAVE_S)
         finally:
-            self._end_leftovers()
-            self._listener.close()
-            if self._connection:
-                self._connection.close()
-            shutil.rmtree(self._folder, ignore_errors=True)
+            self._end()
+
+    def _accept(self, timeout_s: float) -> Connection:
+        deadline_s = time.monotonic() + timeout_s
+        while not wait([self._listener], 0.1):
+            if self._mpiexec.poll() is not None or time.monotonic() > deadline_s:
+                command = subprocess.list2cmdline(self._mpiexec.args)  # type: ignore[arg-type]
+                raise RanksLostError(f"the ranks did not start ({command})")
+        self._connection = Connection(self._listener.accept()[0].detach())
+        self._note_processes()
+        return self._connection
+
+    def _wait(self, timeout_s: float) -> None:
+        deadline_s = time.monotonic() + timeout_s
+        while self._mpiexec.poll() is None and time.monotonic() < deadline_s:
+            time.sleep(0.002)
 
     def _note_processes(self) -> None:
         """Ranks outlive a dead mpiexec, and can then no longer be found through it."""
         if self._mpiexec.poll() is None:
             with contextlib.suppress(psutil.Error):
-                mpiexec = psutil.Process(self._mpiexec.pid)
-                self._processes |= {mpiexec, *mpiexec.children(recursive=True)}
+                self._processes |= set(psutil.Process(self._mpiexec.pid).children(recursive=True))
 
-    def _end_leftovers(self) -> None:
+    def _end(self) -> None:
+        """Ranks go first, since mpiexec would wake a stopped one. It ends those on other hosts."""
+        self._closed = True
+        self._note_processes()
+        segments: set[str] = set()
+        for process in self._processes:
+            with contextlib.suppress(psutil.Error):
+                segments |= {m.path for m in process.memory_maps() if "/sm_segment." in m.path}
+                if _RANK_MODULE in process.cmdline()[:4]:
+                    process.kill()
+        self._mpiexec.terminate()
+        self._wait(_LEAVE_S)
+        self._mpiexec.kill()
+        self._mpiexec.wait()
         for process in self._processes:
             with contextlib.suppress(psutil.Error):
                 process.kill()
-        self._mpiexec.wait()
+        for segment in segments:
+            Path(segment).unlink(missing_ok=True)
+        self._listener.close()
+        if self._connection:
+            self._connection.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _answers(host: str) -> bool:
+    command = [*launch_command(1, {host: 1}), "hostname"]
+    try:
+        probe = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_S, check=False
+        )
+    except subprocess.TimeoutExpired:
+        return False
+    return probe.returncode == 0 and len(probe.stdout.split()) == 2

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mpilb.worker import Worker
 
 _LONGEST_STEP_S = 0.5
+_PULSE_S = 1.0
 
 
 def connect(expected_size: int) -> "Transport":
@@ -45,9 +46,19 @@ def serve_as_master(transport: "Transport", launcher: Connection) -> None:
     """Rank 0 is also the only worker when it is alone."""
     from mpilb.master import Master
 
+    telling = threading.Lock()
+
     def tell(message: ForLauncher) -> None:
-        with contextlib.suppress(OSError):
+        with telling, contextlib.suppress(OSError):
             launcher.send_bytes(messages.encode(message))
+
+    def pulse() -> None:
+        """A slow disk is no reason to give this rank up, but an MPI call that hangs is."""
+        while not master.done:
+            time.sleep(_PULSE_S)
+            entered_s = transport.entered_s
+            if master.is_awaited and not (entered_s and time.monotonic() - entered_s > _PULSE_S):
+                tell(messages.Pulse())
 
     def listen() -> None:
         with contextlib.suppress(EOFError, OSError):
@@ -55,8 +66,9 @@ def serve_as_master(transport: "Transport", launcher: Connection) -> None:
                 transport.send(MASTER, messages.decode(launcher.recv_bytes()))
         transport.send(MASTER, messages.Shutdown())
 
-    threading.Thread(target=listen, name="launcher", daemon=True).start()
     master = Master(list(range(1, transport.size)) or [MASTER], transport.send, tell)
+    for task in (listen, pulse):
+        threading.Thread(target=task, name=task.__name__, daemon=True).start()
     try:
         _serve(transport, master, _new_worker(transport) if transport.size == 1 else None)
     except Exception:
@@ -68,19 +80,23 @@ def serve_as_master(transport: "Transport", launcher: Connection) -> None:
 def serve_as_worker(transport: "Transport") -> NoReturn:
     worker = _new_worker(transport)
 
-    def terminate(number: int, _frame: object = None) -> None:
-        """Leave by a signal, since MPI would not notice a plain exit."""
-        worker.close_job([])
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
+    def interrupt(_number: int, _frame: object) -> None:
+        worker.done = True
+        interrupted.set()
 
-    signal.signal(signal.SIGINT, terminate)
-    signal.signal(signal.SIGTERM, terminate)
+    interrupted = threading.Event()
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # Slurm's warning is for the launcher to act on.
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
     try:
         _serve(transport, None, worker)
     except Exception:
         traceback.print_exc()
-        terminate(signal.SIGTERM)
+        interrupted.set()
+    if interrupted.is_set():
+        worker.leave()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)  # The other ranks would not notice a plain exit.
     leave(transport)
 
 
@@ -115,6 +131,7 @@ def _serve(transport: "Transport", master: "Master | None", worker: "Worker | No
 
 
 def main(address: str, size: str) -> NoReturn:
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     try:
         transport = connect(int(size))
     except MpilbError as error:

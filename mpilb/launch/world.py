@@ -18,6 +18,8 @@ from mpilb.messages import MASTER
 class World(Link):
     """Rank 0 goes on with the program, while a thread of it serves jobs until the program ends."""
 
+    can_restart = False
+
     def __init__(self, size: int) -> None:
         self._transport = rank.connect(size)
         if self._transport.rank != MASTER:
@@ -30,6 +32,9 @@ class World(Link):
 
     def connection(self) -> Connection:
         return self._connection
+
+    def restarted(self) -> None:
+        return None
 
     def close(self) -> None:
         """MPI starts only once in a process, so the ranks stay for the next job."""

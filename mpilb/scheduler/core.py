@@ -2,11 +2,13 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, assert_never
 
-from mpilb.errors import JobError
+from msgspec.structs import replace
+
+from mpilb.errors import JobError, StoppedError
 from mpilb.graph import Balance, Graph, Route
 from mpilb.messages import (
     Commit,
@@ -22,12 +24,13 @@ from mpilb.messages import (
     Shard,
     Unreadable,
 )
-from mpilb.scheduler.lineage import Lineage, Unit
+from mpilb.scheduler.lineage import NOBODY, Lineage, Unit
 from mpilb.scheduler.policies import Locality, PartitionAssignment, Policy
 
 DIVIDE_AFTER_S = 0.1
 MOST_DEATHS_PER_UNIT = 2
 MOST_LOSSES_PER_UNIT = 8
+_RUN_SHIFT = 32  # An attempt's id starts with the number of its run.
 
 
 class Tick(NamedTuple):
@@ -48,7 +51,14 @@ class Lost(NamedTuple):
     worker: int
 
 
-Event = Outcome | Tick | Silent | Heard | Lost
+class Found(NamedTuple):
+    """A worker has shards of an earlier run, each given by channel and attempt."""
+
+    worker: int
+    shards: list[tuple[int, int]]
+
+
+Event = Outcome | Tick | Silent | Heard | Lost | Found
 
 
 @dataclass(eq=False, slots=True)
@@ -63,6 +73,7 @@ class Attempt:
 @dataclass(eq=False, slots=True)
 class Worker:
     rank: int
+    host: str
     attempts: list[Attempt] = field(default_factory=list)  # the first runs, the second waits
     shards_told: Counter[int] = field(default_factory=Counter)  # by channel, a place in its log
     prepared: dict[int, int] = field(default_factory=dict)  # by stage, shards known at the time
@@ -74,14 +85,17 @@ class Scheduler:
     Orders must reach each worker in sequence. Events may come late, twice or in any order.
     """
 
-    def __init__(self, graph: Graph, hosts: Mapping[int, str], balance: Balance) -> None:
+    def __init__(
+        self, graph: Graph, hosts: Mapping[int, str], balance: Balance, run: int = 0
+    ) -> None:
         self.lineage = Lineage(graph)
         self.failure: Failure | None = None
         self.absent: set[int] = set()
         self.lost: set[int] = set()
-        self.reruns = 0
+        self.reruns = self.remote_splits = 0
+        self.commits: list[tuple[int, Commit]] = []  # for the journal, each with its unit
         self._graph, self._balance = graph, balance
-        self._workers = {rank: Worker(rank) for rank in hosts}
+        self._workers = {rank: Worker(rank, host) for rank, host in hosts.items()}
         self._retired: dict[int, str] = {}
         self._usable = dict(self._workers)
         self._ranks = list(hosts)
@@ -92,15 +106,30 @@ class Scheduler:
         ]
         self._attempts: dict[int, Attempt] = {}
         self._attempts_at: dict[Unit, list[Attempt]] = {}
-        self._attempt_ids = itertools.count()
+        self._attempt_ids = itertools.count(run << _RUN_SHIFT)
         self._deaths: Counter[Unit] = Counter()
         self._losses: Counter[int] = Counter()
+        self._strays: dict[tuple[int, int], Shard] = {}
         self._now_s = 0.0
         self._orders: list[tuple[int, Order]] = []
 
     @property
     def moved(self) -> int:
         return sum(waiting.moved for waiting in self._waiting)
+
+    def resume(
+        self, commits: Iterable[tuple[int, Commit]], is_sound: Callable[[Shard], bool]
+    ) -> None:
+        """Take up the journal, before any event. `is_sound` checks a part of the output."""
+        lineage = self.lineage
+        for unit, commit in commits:
+            lineage.commit(lineage.units[unit], NOBODY, commit)
+        for shard in (shard for unit in lineage.units for shard in unit.shards.values()):
+            if self._graph.channels[shard.channel].route is not Route.PARTS:
+                self._strays[shard.channel, shard.attempt] = shard
+            elif not is_sound(shard):
+                lineage.discard(shard)
+        self._reassess()
 
     def handle(self, event: Event) -> list[tuple[int, Order]]:
         """Returns orders, each with the rank that it is for."""
@@ -110,6 +139,8 @@ class Scheduler:
                 self._now_s = event.now_s
             case Silent() | Heard() | Lost():
                 self._on_presence(event)
+            case Found():
+                self._on_found(event)
             case _ if attempt := self._attempts.get(event.attempt):
                 freed = attempt.worker
                 self._on_outcome(attempt, event)
@@ -136,6 +167,7 @@ class Scheduler:
                 for rival in list(self._attempts_at.get(unit, ())):
                     self._drop(rival)
                 self.lineage.commit(unit, rank, outcome)
+                self.commits.append((unit.id, outcome))
                 if rank in self.absent:
                     self._reassess()
             case Unreadable():
@@ -161,6 +193,13 @@ class Scheduler:
                 )
         if news:
             self._reassess()
+
+    def _on_found(self, found: Found) -> None:
+        for key in found.shards:
+            stray = self._strays.pop(key, None)
+            if stray and self.lineage.units[stray.unit].shards[stray.channel] == stray:
+                self.lineage.place(replace(stray, worker=found.worker))
+        self._reassess()
 
     def _on_presence(self, event: Silent | Heard | Lost) -> None:
         if event.worker in self.lost:
@@ -197,8 +236,11 @@ class Scheduler:
         self._ranks = list(self._usable)
         self._idle = {rank: w for rank, w in self._usable.items() if not w.attempts}
         self.lineage.reassess(self.absent)
-        if len(self.lost | self._retired.keys()) == len(self._workers):
-            self._fail(next(iter(self._retired.values()), "every worker has died"))
+        if self._retired and len(self.lost | self._retired.keys()) == len(self._workers):
+            self._fail(next(iter(self._retired.values())))
+        elif len(self.absent) == len(self._workers) and self.lost:
+            last = "".join(f", the last on {self.describe(u)}" for u in list(self._deaths)[-1:])
+            self.failure = self.failure or Failure.of(StoppedError(f"every worker has died{last}"))
 
     def _fail(self, reason: str) -> None:
         self.failure = self.failure or Failure.of(JobError(reason))
@@ -248,6 +290,7 @@ class Scheduler:
         worker.attempts.append(attempt)
         self._idle.pop(worker.rank, None)
         self.reruns += unit.committed
+        self.remote_splits += bool(unit.hosts) and worker.host not in unit.hosts
         shards = self._news(worker, unit.stage)
         if followed := self.lineage.followed_shard(unit):
             shards.append(followed)

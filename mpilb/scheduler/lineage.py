@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from mpilb.graph import Graph, Route
 from mpilb.messages import Commit, Shard, Written
 
+NOBODY = -1
+"""The worker of a shard from an earlier run, until some worker finds it."""
+
 _WHOLE = (Route.SHUFFLE, Route.BROADCAST, Route.PARTS)
 
 
@@ -58,6 +61,7 @@ class Lineage:
         self.stages = [StageState() for _ in graph.stages]
         self.channels = [ChannelState() for _ in graph.channels]
         self.totals: dict[str, int] = {}
+        self.reports: list[bytes] = []
         self.changed: list[Unit] = []
         self._gone: set[Shard] = set()
         numbers = range(len(graph.stages))
@@ -105,20 +109,15 @@ class Lineage:
     def commit(self, unit: Unit, worker: int, commit: Commit) -> None:
         """Take the first attempt at a unit to finish, or a rerun's shards in place of lost ones."""
         for written in commit.written:
-            channel = self.channels[written.channel]
-            if not unit.committed or unit in channel.missing:
-                shard = Shard(
-                    written.channel, unit.index, unit.id, commit.attempt, worker, written.rows
-                )
-                unit.shards[written.channel] = shard
-                channel.log.append(shard)
-                channel.missing.discard(unit)
+            place = written.channel, unit.index, unit.id, commit.attempt, worker
+            self.place(Shard(*place, written.rows, written.checksum, written.blocks))
         self._want(unit, False)
         self.changed += unit.followers
         if unit.committed:
             return
         self._mark_committed(unit)
         self.stages[unit.stage].counters.update(commit.counters)
+        self.reports += commit.reports
         if commit.done is not None:
             unit.piece = commit.done
         for piece in commit.pieces:
@@ -126,6 +125,13 @@ class Lineage:
         for written in commit.written:
             self._add_readers(unit, written)
         self._settle()
+
+    def place(self, shard: Shard) -> None:
+        unit, channel = self.units[shard.unit], self.channels[shard.channel]
+        unit.shards[shard.channel] = shard
+        channel.missing.discard(unit)
+        if shard.worker != NOBODY or self.graph.channels[shard.channel].route is Route.PARTS:
+            channel.log.append(shard)
 
     def discard(self, shard: Shard) -> bool:
         """Note that a shard cannot be read. Returns whether that is news."""
@@ -136,12 +142,13 @@ class Lineage:
 
     def reassess(self, absent: Collection[int]) -> None:
         """Work out, from the last stage back, what has to run without these workers' shards."""
+        away = {NOBODY, *absent}
         for stage in reversed(self.stages):
             for unit in stage.units:
                 missed = False
                 for number, shard in unit.shards.items():
                     local = self.graph.channels[number].route is not Route.PARTS
-                    if shard in self._gone or (local and shard.worker in absent):
+                    if shard in self._gone or (local and shard.worker in away):
                         self.channels[number].missing.add(unit)
                         missed = missed or self._is_needed(unit, number)
                     else:

@@ -1,12 +1,11 @@
+import fcntl
 import os
 
 import pyarrow.parquet as pq
 import pytest
 
 from mpilb import InputError
-from mpilb.graph import Output
 from mpilb.jobs import mine
-from mpilb.staging import Staging
 
 from support import write_baskets
 
@@ -69,8 +68,9 @@ def test_harmful_or_impossible_options_are_refused(run, tmp_path, options, messa
 
 
 def test_two_jobs_cannot_write_one_output(run, tmp_path):
-    held = Staging(Output(str(tmp_path / "sets.csv"), ".csv", folder=False, overwrite=False))
-    with pytest.raises(InputError, match="another job"):
-        run(output="sets.csv")
-    assert held.folder.exists()
-    held.remove()
+    os.mkdir(".sets.csv.mpilb")
+    with open(".sets.csv.mpilb/lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with pytest.raises(InputError, match="another job"):
+            run(output="sets.csv")
+    assert os.listdir(".sets.csv.mpilb") == ["lock"]

@@ -4,9 +4,9 @@ import pyarrow as pa
 import pytest
 
 from mpilb.channels.exchange import PATIENCE_S, Fetcher, Server
-from mpilb.channels.files import ShardWriter, shard_path
+from mpilb.channels.files import ShardWriter
 from mpilb.messages import Fetch, Shard
-from mpilb.scratch import worker_folder
+from mpilb.scratch import shard_path, worker_folder
 
 LARGE = 400_000
 

@@ -6,5 +6,8 @@ from simulation import Simulation
 @pytest.mark.parametrize("first_seed", range(0, 500, 100))
 def test_every_row_arrives_once_whatever_happens(first_seed):
     for seed in range(first_seed, first_seed + 100):
-        print(f"python tests/simulation.py {seed} {seed + 1}")
-        Simulation(seed).run()
+        try:
+            Simulation(seed).run()
+        except Exception as error:
+            error.add_note(f"Repeat it with: python tests/simulation.py {seed} {seed + 1}")
+            raise

@@ -1,0 +1,1 @@
+"""The distributed file system: a name space in SQLite, and blocks on the hosts' own disks."""
