@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint simulate benchmark clean
+.PHONY: demo test lint simulate chaos benchmark clean
 
 demo: $(VENV)/has-mpilb
 	$(BIN)/mpilb mine examples/cafe.csv --min-support 15%
@@ -22,6 +22,9 @@ lint: $(VENV)/has-lint
 
 simulate: $(VENV)/has-mpilb
 	$(BIN)/python tests/simulation.py 0 10000
+
+chaos: $(VENV)/has-test
+	$(BIN)/python tests/chaos.py 0 100
 
 benchmark: $(VENV)/has-benchmark
 	$(BIN)/python benchmarks/mining.py

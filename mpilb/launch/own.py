@@ -20,6 +20,7 @@ from mpilb.launch.link import Link, RanksLostError
 from mpilb.launch.mpiexec import launch_command
 
 _RANK_MODULE = "mpilb.launch.rank"
+_STANDARD_ERROR = 2
 _START_S, _START_PER_RANK_S = 15.0, 0.5
 _LEAVE_S = 1.5
 _PROBE_S = 20.0
@@ -43,7 +44,10 @@ class OwnRanks(Link):
         self._closed = False
         command += [sys.executable, "-P", "-m", _RANK_MODULE, address, str(workers + 1)]
         # In a session of their own, the ranks are spared the terminal's Ctrl-C and end in order.
-        self._mpiexec = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+        # Standard output is for results, so whatever they or mpiexec print goes to standard error.
+        self._mpiexec = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=_STANDARD_ERROR, start_new_session=True
+        )
 
     def connection(self) -> Connection:
         return self._connection or self._accept(self._start_s)
