@@ -52,11 +52,12 @@ class Reader(ABC):
 
     def baskets(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Where there is no key. A row of nothing but nulls is a blank line, and no basket."""
-        present = np.zeros(batch.num_rows, bool)
+        baskets = self.items_of_rows(batch)
+        blank = np.flatnonzero(np.diff(baskets.offsets) == 0)
         for column in batch.columns if self._is_text else batch.select(self._columns).columns:
-            present |= np.asarray(column.is_valid())
-        current_unit().count("rows_skipped", batch.num_rows - int(present.sum()))
-        return self.items_of_rows(batch if present.all() else batch.filter(present)).to_batch()
+            blank = blank[np.asarray(tidy(column.take(blank)).is_null())]
+        current_unit().count("rows_skipped", len(blank))
+        return baskets._replace(offsets=np.delete(baskets.offsets, blank)).to_batch()
 
     def _refuse_nested(self, columns: Tables) -> None:
         for field in columns.schema:

@@ -64,19 +64,22 @@ class _Closure(Walk[_Node]):
         yield self._take_found()
         self._set_root(parent)
         work.path[len(parent.path)] = item
-        in_span = self._start <= path < self._stop
-        kernels.closed.open_node(work, counts.astype(np.uint32), int(counts[0]), in_span)
-        frame = work.frames[len(path)].copy()
-        children = range(int(frame["next_child"]) + 1, int(frame["end_child"]) + 1)
-        if not children:
-            return
+        kernels.closed.open_node(work, counts.astype(np.uint32), int(counts[0]))
+        frame = work.frames[len(path)]
+        fertile = frame["next_child"] < frame["end_child"]
         labels = work.labels[frame["first_label"] : frame["end_label"]].copy()
-        kept = np.concatenate([[0], work.order[: len(labels) - 1]])
+        kept = np.concatenate([[0], work.order[: len(labels) - 1 if fertile else 0]])
         number_of = np.zeros(len(counts), np.uint32)
         number_of[kept] = np.arange(len(kept))
         rows = partial(_select, parent.rows, alone, number_of)
+        for some in rows() if fertile and self._cursor["maximal"] else ():
+            kernels.closed.tally_runs(work, some)
+        kernels.closed.close_node(work, self._start <= path < self._stop)
+        children = range(int(frame["next_child"]) + 1, int(frame["end_child"]) + 1)
+        if not children:
+            return
         node = _Node(path, work.members[: frame["members"]].copy(), labels, rows)
-        if frame["form"] == kernels.workspace.MASKS and self._load_masks(node, frame):
+        if frame["form"] == kernels.workspace.MASKS and self._load_masks(node, frame.copy()):
             too_large = yield from self._advance()
             children = range(too_large or children.stop, children.stop)
         yield from self._search_in_loads(node, children, volumes[kept])

@@ -15,7 +15,7 @@ Names = Any
 """One item or column, or a list of them."""
 
 NO_LIMIT = 2**31
-_MOST_TOP_K, _MOST_INCLUDED = 1_000_000, 500
+_MOST_TOP_K, _MOST_INCLUDED = 1_000_000, 64
 
 
 class Query(NamedTuple):

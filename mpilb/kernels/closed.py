@@ -20,14 +20,14 @@ _EFFORT_PER_NODE = 64
 
 
 @routine
-def _begin(work: Lattice, depth: int) -> None:
+def _begin(work: Lattice, depth: int, support: int) -> None:
     """Give the next node a frame without children. No members means that it is not closed."""
     cursor, parent, frame = work.cursor[0], work.frames[depth], work.frames[depth + 1]
     frame.first_child = frame.next_child = frame.end_child = parent.end_child
     frame.first_mask = frame.end_mask = parent.end_mask
     frame.end_row, frame.end_occurrence = parent.end_row, parent.end_occurrence
     frame.first_label, frame.end_label = parent.first_label, parent.end_label
-    frame.form, frame.members = MASKS, parent.members
+    frame.form, frame.members, frame.support = MASKS, parent.members, support
     if cursor.owner != work.path[0]:
         cursor.owner, cursor.best, cursor.bound = work.path[0], 0, cursor.min_count
 
@@ -48,11 +48,6 @@ def _prune(work: Lattice, frame: Any, closed: bool) -> bool:
         min(frame.first_child + too_short, frame.end_child) if fertile else frame.end_child
     )
     return bool(frame.next_child < frame.end_child)
-
-
-@routine
-def _skip(frame: Any, children: int) -> None:
-    frame.next_child = max(frame.next_child, frame.first_child + children)
 
 
 @routine
@@ -106,8 +101,6 @@ def _expand_rows(work: Lattice, depth: int, child: Any) -> int:
         else:
             fits = closed_rows.build(work, frame, size)
         _number_items(work, frame, False)
-        if fits and cursor.maximal and frame.form != MASKS:
-            _skip(frame, closed_rows.frequent_run(work, parent, frame) - 1)
     return size if fits else -1
 
 
@@ -124,13 +117,13 @@ def _expand(work: Lattice, depth: int, child: Any) -> int:
         fertile = _prune(work, frame, closed_masks.adopt(work, parent, child, frame))
         if fertile and not closed_masks.project(work, parent, child, frame):
             return -1
-    if (
-        cost >= 0
-        and work.cursor[0].maximal
-        and frame.form == MASKS
-        and frame.next_child < frame.end_child
-    ):
-        _skip(frame, closed_masks.children_without_maximal(work, frame))
+    fertile = cost >= 0 and frame.next_child < frame.end_child
+    if fertile and work.cursor[0].maximal:
+        if frame.form == MASKS:
+            closed_masks.look_ahead(work, frame)
+        else:
+            closed_rows.tally_runs(work, frame, work.rows[parent.end_row : frame.end_row])
+            closed_rows.look_ahead(work, frame)
     return cost
 
 
@@ -157,7 +150,7 @@ def _note_count(work: Lattice, count: int) -> None:
 
 
 @routine
-def _emit(work: Lattice, frame: Any, support: int) -> None:
+def _emit(work: Lattice, frame: Any) -> None:
     cursor = work.cursor[0]
     if not cursor.min_length <= frame.members <= cursor.max_length:
         return
@@ -168,11 +161,11 @@ def _emit(work: Lattice, frame: Any, support: int) -> None:
     for at in range(0, frame.members, LANES):
         copy_lanes(work.members, at, work.found_items, start + at)
     work.found_offsets[index(cursor.found + 1)] = start + frame.members
-    work.found_counts[row] = support
+    work.found_counts[row] = frame.support
     cursor.found += 1
     if cursor.top_k:
         work.found_owners[row] = cursor.owner
-        _note_count(work, support)
+        _note_count(work, frame.support)
 
 
 @kernel
@@ -190,7 +183,7 @@ def advance(
             return PAUSED
         parent = work.frames[depth]
         child = work.children[parent.next_child]
-        _begin(work, depth)
+        _begin(work, depth, child.support)
         if child.support < cursor.bound:  # So are those of the siblings after it.
             parent.next_child = parent.end_child
             continue
@@ -198,7 +191,7 @@ def advance(
         if cost < 0:
             return OUT_OF_ROOM
         if not paths.precedes(work.path[: depth + 1], start):
-            _emit(work, work.frames[depth + 1], child.support)
+            _emit(work, work.frames[depth + 1])
         effort -= cost + _EFFORT_PER_NODE
         parent.next_child += 1
         cursor.depth += 1
@@ -206,14 +199,15 @@ def advance(
 
 
 @kernel
-def open_node(work: Lattice, counts: In[UInt32s], support: int, emit: bool) -> None:
+def open_node(work: Lattice, counts: In[UInt32s], support: int) -> None:
     """Make the frame, but not the database, of a child of the root that is too large to load.
 
     `counts` are those of the root's items in its rows. `work.order` then lists the items kept.
     """
     cursor, depth = work.cursor[0], work.cursor[0].root
-    _begin(work, depth)
+    _begin(work, depth, support)
     if support < cursor.bound:
+        work.frames[depth + 1].members = 0
         return
     frequent = 0
     for item in range(1, len(counts)):
@@ -222,8 +216,21 @@ def open_node(work: Lattice, counts: In[UInt32s], support: int, emit: bool) -> N
     _adopt_counted(work, depth, frequent, support)
     for item in range(len(counts)):
         work.counts[item] = 0
+
+
+@kernel
+def tally_runs(work: Lattice, rows: In[UInt32s]) -> None:
+    """Show the open node some of its rows. A search for maximal sets has to show it all."""
+    closed_rows.tally_runs(work, work.frames[work.cursor[0].root + 1], rows)
+
+
+@kernel
+def close_node(work: Lattice, emit: bool) -> None:
+    frame = work.frames[work.cursor[0].root + 1]
+    if work.cursor[0].maximal and frame.next_child < frame.end_child:
+        closed_rows.look_ahead(work, frame)
     if emit:
-        _emit(work, work.frames[depth + 1], support)
+        _emit(work, frame)
 
 
 @kernel

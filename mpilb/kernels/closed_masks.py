@@ -8,7 +8,7 @@ only equal rows merge.
 from typing import Any
 
 from mpilb.kernels.jit import routine
-from mpilb.kernels.lattice import Lattice
+from mpilb.kernels.lattice import Lattice, absorb_children, skip_children
 from mpilb.kernels.machine import LANES, count_bits, index, lanes_below, lowest_bit
 from mpilb.kernels.masks import combine
 
@@ -101,15 +101,16 @@ def add_rows(work: Lattice, frame: Any, rows: Any, count: int) -> bool:
 
 
 @routine
-def children_without_maximal(work: Lattice, frame: Any) -> int:
+def look_ahead(work: Lattice, frame: Any) -> None:
     """Where the first children are frequent all together, only that union can be maximal."""
     rows, min_count = work.masks[frame.first_mask : frame.end_mask], work.cursor[0].min_count
     run = extensions = 0
     for at in range(frame.first_child, frame.end_child):
         bit = 1 << work.children[at].link
         if run and not extensions & bit:
-            return int(at - frame.first_child - (extensions == 0))
+            skip_children(frame, at - frame.first_child - (extensions == 0))
+            return
         run |= bit
         count_bits(rows, run, work.bit_counts)
         extensions = _bits_counted(work, min_count) & frame.live & ~run
-    return int(frame.end_child - frame.first_child - (extensions == 0))
+    absorb_children(work, frame, work.bit_counts[lowest_bit(run)], extensions)

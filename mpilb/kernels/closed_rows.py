@@ -3,7 +3,7 @@
 from typing import Any
 
 from mpilb.kernels.jit import In, Int64s, UInt32s, kernel, routine
-from mpilb.kernels.lattice import MAX_MASK_ITEMS, Lattice
+from mpilb.kernels.lattice import MAX_MASK_ITEMS, Lattice, absorb_children, skip_children
 from mpilb.kernels.machine import LANES, index, low_bits, signed
 from mpilb.kernels.sorting import heap_sort
 from mpilb.kernels.workspace import FLAT, MASKS
@@ -104,26 +104,41 @@ def build(work: Lattice, frame: Any, size: int) -> bool:
 
 
 @routine
-def frequent_run(work: Lattice, parent: Any, frame: Any) -> int:
-    """How many of the first children are frequent all together."""
-    children, row_of, rows_with_run = frame.end_child - frame.first_child, work.order, work.counts
-    for number in range(children + 2):
+def tally_runs(work: Lattice, frame: Any, rows: UInt32s) -> None:
+    """Note how many of the first children each row holds, and count the rows that hold all."""
+    children, row_of = frame.end_child - frame.first_child, work.order
+    for number in range(children + 1):
         row_of[number] = -1
-    row = 0
-    for number in work.rows[parent.end_row : frame.end_row]:
-        if number == 0:
+    start = 0
+    for at in range(len(rows)):
+        if rows[at] == 0:
             run = 0
-            while run < children and row_of[run + 1] == row:
+            while run < children and row_of[run + 1] == start:
                 run += 1
-            rows_with_run[run] += 1
-            row += 1
-        elif number <= children:
-            row_of[number] = row
-    longest = rows = 0
+            work.runs[run] += 1
+            if run == children:
+                for number in rows[start:at]:
+                    work.counts[number] += 1
+            start = at + 1
+        elif rows[at] <= children:
+            row_of[rows[at]] = start
+
+
+@routine
+def look_ahead(work: Lattice, frame: Any) -> None:
+    """Where the first children are frequent all together, only that union can be maximal."""
+    children, min_count = frame.end_child - frame.first_child, work.cursor[0].min_count
+    support, longest, rows, extensions = work.runs[children], 0, 0, 0
     for run in range(children, -1, -1):
-        rows, rows_with_run[run] = rows + rows_with_run[run], 0
-        longest = max(longest, run * (rows >= work.cursor[0].min_count))
-    return longest
+        rows, work.runs[run] = rows + work.runs[run], 0
+        longest = max(longest, run * (rows >= min_count))
+    for number in range(frame.end_label - frame.first_label):
+        extensions += number > children and work.counts[number] >= min_count
+        work.counts[number] = 0
+    if longest == children:
+        absorb_children(work, frame, support, extensions)
+    else:
+        skip_children(frame, longest - 1)
 
 
 @kernel

@@ -8,13 +8,13 @@ child's candidates are the siblings before it, and those after it become witness
 Each node numbers its items afresh, from 1: the candidates in order, and then the witnesses.
 """
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from mpilb.kernels.jit import Array, Elements, Int32s, Int64s, UInt32s
+from mpilb.kernels.jit import Array, Elements, Int32s, Int64s, UInt32s, routine
 from mpilb.kernels.machine import LANES
-from mpilb.kernels.workspace import LOOKUP_BITS, MASK, MAX_DEPTH, Masks, record
+from mpilb.kernels.workspace import FLAT, LOOKUP_BITS, MASK, MAX_DEPTH, Masks, record
 
 MAX_MASK_ITEMS = 63
 """Bit 0 stands for every item that was left out."""
@@ -31,6 +31,7 @@ FRAME = record(
     first_label=np.int64,
     end_label=np.int64,
     members=np.int64,
+    support=np.int64,
     live=np.int64,  # the bits of the candidates and witnesses
 )
 # `item` is the child's step in a path. `link` is the start of its occurrences, or its bit.
@@ -72,6 +73,7 @@ class Lattice(NamedTuple):
     number_of: UInt32s
     candidates: UInt32s
     order: Int64s
+    runs: UInt32s  # by length, the rows that hold just so many of the first children
     bit_counts: UInt32s
     lookup: UInt32s
     best_counts: Int64s  # a heap, with the least on top
@@ -80,6 +82,21 @@ class Lattice(NamedTuple):
     found_items: UInt32s
     found_counts: Int64s
     found_owners: UInt32s
+
+
+@routine
+def absorb_children(work: Lattice, frame: Any, support: int, extensions: int) -> None:
+    """All the children are frequent together, so their union is the one set that may be maximal."""
+    for child in work.children[frame.first_child : frame.end_child]:
+        number = child.item if frame.form == FLAT else child.link
+        work.members[frame.members] = work.labels[frame.first_label + number]
+        frame.members += 1
+    frame.next_child, frame.support, frame.live = frame.end_child, support, extensions
+
+
+@routine
+def skip_children(frame: Any, count: int) -> None:
+    frame.next_child = max(frame.next_child, frame.first_child + count)
 
 
 def allocate(size_bytes: int, ranks: int, batch_items: int, top_k: int) -> Lattice:
@@ -101,6 +118,7 @@ def allocate(size_bytes: int, ranks: int, batch_items: int, top_k: int) -> Latti
         number_of=np.zeros(ranks, np.uint32),
         candidates=np.empty(ranks, np.uint32),
         order=np.empty(ranks + 1, np.int64),
+        runs=np.zeros(ranks, np.uint32),
         bit_counts=np.zeros(MAX_MASK_ITEMS + 1, np.uint32),
         lookup=np.zeros(1 << LOOKUP_BITS, np.uint32),
         best_counts=np.empty(top_k, np.int64),

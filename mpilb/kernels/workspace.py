@@ -12,8 +12,8 @@ import numpy as np
 from mpilb.kernels.jit import Array, Bytes, Elements, Int32s, Int64s, Ranks, UInt32s
 from mpilb.kernels.machine import LANES
 
-MAX_DEPTH = 1000
-"""The longest path. Only a least length lets a search for frequent itemsets get that far."""
+MAX_DEPTH = 128
+"""The longest path. Unless it is given a least length, no search lives to get that far."""
 
 MAX_PERFECT = 10
 """The most perfect extensions taken out along one path, so that one node's output is small."""

@@ -143,7 +143,7 @@ def test_closed_searches_agree_whatever_the_memory(seed, shape, min_count, mode,
     assert found == expected_itemsets(baskets, min_count, **mode, **limits)
 
 
-@pytest.mark.parametrize("items", [40, 300])
+@pytest.mark.parametrize("items", [40, 80])
 def test_limits_and_kinds_prune_what_could_never_be_listed(items):
     whole = tuple(range(items))
     each_without_one = [whole[:n] + whole[n + 1 :] for n in whole]
@@ -164,4 +164,4 @@ def test_long_baskets_are_searched_as_trees(workspace_bytes, count, min_count):
 
 def test_a_search_past_the_greatest_depth_is_refused():
     with pytest.raises(InputError, match="--max-length"):
-        Mine([list(range(1100))], 1, min_length=1100)(workspace_bytes=4 * AMPLE)
+        Mine([list(range(200))], 1, min_length=200)(workspace_bytes=4 * AMPLE)
