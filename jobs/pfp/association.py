@@ -110,10 +110,8 @@ def measure(
         rules = rules.filter(
             reaches([both, np.full_like(both, baskets)], [left, right], strength.min_lift)
         )
-    sides = rules["antecedent"], rules["consequent"]
-    for some in slices(
-        rules, sum(Itemsets.of(side).lengths for side in sides), catalog.batch_items
-    ):
+    lengths = Itemsets.of(rules["antecedent"]).lengths + Itemsets.of(rules["consequent"]).lengths
+    for some in slices(rules, lengths, catalog.batch_items):
         both, left, right = (counts.astype(np.float64) for counts in _counts(some))
         misses, conviction = baskets * (left - both), np.full(len(both), np.inf)
         yield pa.record_batch(

@@ -66,7 +66,7 @@ class Baskets(NamedTuple):
             return self
         kept = np.ones(len(self.offsets) - 1, bool)
         for code in pc.index_in(pa.array(items, self.names.type), self.names).to_pylist():
-            places = np.flatnonzero(self.codes == code) if code is not None else []
+            places = np.flatnonzero(self.codes == (-1 if code is None else code))
             holds = np.zeros_like(kept)
             holds[self.offsets.searchsorted(places, "right") - 1] = True
             kept &= holds

@@ -1,4 +1,4 @@
-"""The stage aggregate: each item's first K sets, out of those that the pieces of its search found."""
+"""The stage aggregate: each item's first K sets, of those that the pieces of its search found."""
 
 from collections.abc import Iterable, Iterator
 

@@ -26,7 +26,7 @@ def check_keys(keys: Tables) -> None:
     for field in keys.schema:
         if pa.types.is_nested(field.type):
             raise InputError(
-                f"{keys.description}: column '{field.name}' is {field.type}, so it cannot be --basket"
+                f"{keys.description}: column '{field.name}' is {field.type}, which is no key"
             )
 
 

@@ -12,7 +12,7 @@ from mpilb.jobs.pfp.cells import FALSE_WORDS, TRUE_WORDS
 _Column = Sequence[str]
 
 _YES, _NO = set(TRUE_WORDS), set(FALSE_WORDS)
-_MOST_TITLE_RECORDS = 5
+_MOST_TITLE_RECORDS, _MOST_NAMES_SHOWN = 5, 30
 _LEAST_ROWS, _MANY_ROWS = 4, 20
 _FIGURE = re.compile(r"[-+]?[0-9][-+0-9.,:/ TZ]*")  # a number, a date or a time
 _KEY_NAME = re.compile(
@@ -36,7 +36,8 @@ def check_baskets(text: TextFile, head: Sequence[Record], *, has_header: bool) -
         return
     for top in range(min(_MOST_TITLE_RECORDS, len(even) - 1)):
         names, *rows = ([cell.strip() for cell in record.cells] for record in even[top:])
-        if advice := _advice(names, list(zip(*rows, strict=True)), has_header):
+        columns = list(zip(*rows, strict=True))
+        if advice := _as_one_hot(names, columns) or _as_table(names, columns, has_header):
             if even[top] is not head[0]:
                 advice += f" --skip-lines {even[top].line - 1}"
             if text.delimiter is None:
@@ -49,57 +50,50 @@ def check_baskets(text: TextFile, head: Sequence[Record], *, has_header: bool) -
             return
 
 
-def _advice(names: list[str], columns: Sequence[_Column], has_header: bool) -> str | None:
-    rows, cells = len(columns[0]), {cell for column in columns for cell in column}
+def _as_one_hot(names: list[str], columns: Sequence[_Column]) -> str | None:
     words = [{cell.lower() for cell in column} - {""} for column in columns]
     marks = [bool(each) and each <= _YES | _NO for each in words]
-    titled = all(names[1:]) and not any(
-        name in cells or _FIGURE.fullmatch(name) for name in names if name
-    )
-    most_marks = sum(marks) >= 2 and 2 * sum(marks) >= sum(map(bool, words))
     varied = sum(bool(each & _YES) and bool(each & _NO) for each in words)
-    labelled = not any(name.lower() in _YES | _NO for name in names)
-    digits = any(each & {"0", "1", "true", "false", "yes", "no"} for each in words)
-    if (
-        most_marks
-        and labelled
-        and ((titled and digits) or (varied >= 2 and len(set(names)) == len(names) > 2))
-    ):
-        others = [
-            name or f"column{n + 1}" for n, name in enumerate(names) if not marks[n] and words[n]
-        ]
-        options = "".join(f" --ignore {shlex.quote(name)}" for name in others)
-        return f"a one-hot table. Add --layout one-hot{options}"
-    if all(marks) and varied >= 3 and rows >= _LEAST_ROWS:
-        return "a one-hot table without a header. Add --layout one-hot --no-header"
+    if any(name.lower() in _YES | _NO for name in names):
+        plain = all(marks) and varied >= 3 and len(columns[0]) >= _LEAST_ROWS
+        return "a one-hot table. Add --layout one-hot --no-header" if plain else None
+    if sum(marks) < 2 or 2 * sum(marks) < sum(map(bool, words)):
+        return None
+    more_than_letters = any(each & {"0", "1", "true", "false", "yes", "no"} for each in words)
+    distinct = len(set(names)) == len(names) > 2
+    if not ((_is_header(names, columns) and more_than_letters) or (varied >= 2 and distinct)):
+        return None
+    others = [name or f"column{n + 1}" for n, name in enumerate(names) if words[n] and not marks[n]]
+    ignored = "".join(f" --ignore {shlex.quote(name)}" for name in others)
+    return f"a one-hot table. Add --layout one-hot{ignored}"
 
-    figures = [
-        any(column) and all(_FIGURE.fullmatch(cell) for cell in column if cell)
-        for column in columns
-    ]
+
+def _as_table(names: list[str], columns: Sequence[_Column], has_header: bool) -> str | None:
+    rows = len(columns[0])
+    figures = [any(each) and all(map(_FIGURE.fullmatch, filter(None, each))) for each in columns]
+    runs = [rows >= _LEAST_ROWS and _is_runs(column) for column in columns]
+    if not _is_header(names, columns):
+        plain = figures == [True, False] and runs[0] and _FIGURE.fullmatch(names[0])
+        return "a long table. Add --no-header --basket column1 --item column2" if plain else None
     key = next((name for name in names if name and _KEY_NAME.fullmatch(name)), None)
     item = next((name for name in names if _ITEM_NAME.fullmatch(name)), None)
-    full = sum(map(all, columns)) >= 2
-    runs = any(rows >= _LEAST_ROWS and _is_runs(column) for column in columns)
-    mixed = any(figures) and not all(figures)
-    if titled and ((key and item) or (full and (mixed or (any(figures) and runs)) and rows > 1)):
-        key, item = (shlex.quote(name or "COL") for name in (key, item))
-        return f"a table of the columns {names[:30]}. If it has a row for each item of a basket, add --basket {key} --item {item}"
-    if (
-        rows >= _MANY_ROWS
-        and titled
-        and all(map(all, columns[:2]))
-        and _are_attributes(columns, has_header)
-    ):
-        return f"a table of the columns {names[:30]}. Add --basket COL --item COL if it has a row for each item of a basket, or for attributes --layout table"
-    if (
-        rows >= _LEAST_ROWS
-        and figures == [True, False]
-        and _FIGURE.fullmatch(names[0])
-        and _is_runs(columns[0])
-    ):
-        return "a long table without a header. Add --no-header --basket column1 --item column2"
-    return None
+    unpadded = rows > 1 and sum(map(all, columns)) >= 2
+    typed = any(figures) and (any(runs) or not all(figures))
+    attributes = rows >= _MANY_ROWS and _are_attributes(columns, has_header)
+    if not ((key and item) or (unpadded and (typed or attributes))):
+        return None
+    return (
+        f"a table of the columns {names[:_MOST_NAMES_SHOWN]}. If it has a row for each item of a "
+        f"basket, add --basket {shlex.quote(key or 'COL')} --item {shlex.quote(item or 'COL')}; "
+        "if its cells are attributes, add --layout table"
+    )
+
+
+def _is_header(names: list[str], columns: Sequence[_Column]) -> bool:
+    """The first name may be missing, as that of a pandas index is."""
+    cells = {cell for column in columns for cell in column}
+    recur = any(name in cells or _FIGURE.fullmatch(name) for name in names if name)
+    return all(names[1:]) and not recur
 
 
 def _is_runs(column: _Column) -> bool:

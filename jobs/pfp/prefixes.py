@@ -64,5 +64,5 @@ def _deal(
         starts = np.cumsum(rooms) - rooms
         shares = np.empty(rooms.sum(), rows.dtype)
         recoding.copy_cuts(rows, cuts[:count], starts.copy(), shares)
-        whole = pa.record_batch({"rank": shares})
-        yield [whole.slice(*place) for place in zip(starts.tolist(), sizes.tolist(), strict=True)]
+        dealt = pa.record_batch({"rank": shares})
+        yield [dealt.slice(*place) for place in zip(starts.tolist(), sizes.tolist(), strict=True)]

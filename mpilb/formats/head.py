@@ -85,35 +85,36 @@ def _records(text: TextFile) -> Iterator[Record]:
 
 def check_separator(text: TextFile, head: Sequence[Record], *, has_header: bool) -> None:
     """Refuse a file whose lines plainly have another separator than the one that is assumed."""
-    bare = [_QUOTED.sub("", record.text) for record in head]
-
-    def lines_with(separator: str | None) -> int:
-        return sum(separator in line for line in bare) if separator else 0
-
-    best = max((each for each in _SEPARATORS if each != text.delimiter), key=lines_with)
-    # Tabs are white space, so they matter only where the names between them hold spaces.
-    tabbed = (cell.strip() for line in bare if "\t" in line for cell in line.split("\t"))
-    if text.delimiter is None and best == "\t" and not any(" " in cell for cell in tabbed):
-        return
-    own = lines_with(text.delimiter)
-    if has_header:
-        plain = bool(bare) and best in bare[0] and str(text.delimiter) not in bare[0]
-        plain = plain and 2 * lines_with(best) > len(bare)
-    else:
-        plain = 4 * lines_with(best) >= len(bare) and lines_with(best) > own
-        plain = plain or (
-            len(bare) > 1
-            and lines_with(best) == len(bare)
-            and not _is_even(bare, text.delimiter)
-            and _is_even(bare, best)
-        )
-    if plain or (bare and re.fullmatch(rf"sep={re.escape(best)}\s*", bare[0])):
-        line = next(record.line for record, each in zip(head, bare, strict=True) if best in each)
+    lines = [_QUOTED.sub("", record.text) for record in head]
+    others = [each for each in _SEPARATORS if each != text.delimiter]
+    best = max(others, key=lambda separator: _lines_with(lines, separator))
+    if lines and _separates(best, text.delimiter, lines, has_header):
+        number = next(record.line for record, line in zip(head, lines, strict=True) if best in line)
         raise text.error_in_line(
-            line,
+            number,
             f"the cells seem to be separated by {best!r}. Add --delimiter {_spell(best)}, "
             f"or --delimiter {_spell(text.delimiter)} if they are not.",
         )
+
+
+def _separates(other: str, own: str | None, lines: Sequence[str], has_header: bool) -> bool:
+    share = _lines_with(lines, other) / len(lines)
+    if lines[0].strip() == f"sep={other}":  # as Excel may write
+        return True
+    if own is None and other == "\t":
+        # Tabs are white space, so they matter only where the names between them hold spaces.
+        cells = (cell for line in lines if other in line for cell in line.split(other))
+        return share >= 0.5 and any(" " in cell.strip() for cell in cells)
+    if own and has_header:
+        header = next((line for line in lines[:_TITLE_RECORDS] if own in line or other in line), "")
+        return share > 0.5 and other in header and own not in header
+    if share == 1 and _is_even(lines, other) and not _is_even(lines, own):
+        return True
+    return share >= 0.25 and _lines_with(lines, other) > (_lines_with(lines, own) if own else 1)
+
+
+def _lines_with(lines: Sequence[str], separator: str) -> int:
+    return sum(separator in line for line in lines)
 
 
 def check_title(text: TextFile, head: Sequence[Record]) -> None:

@@ -84,7 +84,7 @@ def _expand_rows(work: Workspace, parent: Any, child: Any, frame: Any, levels_le
 
 @routine
 def _count_weighted(work: Workspace, size: int, min_count: int) -> int:
-    """As `flat.count_items`, where sparse data spends most of its time: a weight would triple it."""
+    """Apart from `flat.count_items`, whose time on sparse data a weight would triple."""
     counts = work.counts
     counts[0] = min_count
     frequent = row = 0

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from mpilb import InputError
 from mpilb.jobs.pfp import job, walk
 from mpilb.jobs.pfp.query import Query
-from mpilb.jobs.pfp.thresholds import Threshold
 from mpilb.jobs.pfp.ranking import Ranking
+from mpilb.jobs.pfp.thresholds import Threshold
 from mpilb.unit import CURRENT
 
 from support import brute_force, expected_itemsets, first_for_each_item, itemsets_of
@@ -116,7 +116,9 @@ def random_baskets(rng, shape):
     max_length=st.none() | st.integers(1, 5),
     min_length=st.sampled_from([1, 1, 3, 11]),
 )
-def test_pieces_and_reruns_agree_whatever_the_memory(seed, shape, min_count, max_length, min_length):
+def test_pieces_and_reruns_agree_whatever_the_memory(
+    seed, shape, min_count, max_length, min_length
+):
     rng = random.Random(seed)
     baskets = random_baskets(rng, shape)
     limits = {"min_length": min_length, "max_length": max_length and max_length + min_length - 1}

@@ -22,16 +22,29 @@ ATTRIBUTES = [["colour", "size"], *[["red", "S"], ["blue", "S"], ["red", "L"]] *
 LAYOUTS = {
     "baskets": (BASKETS, {}, BASKETS),
     "long": (
-        [["Order", "Item"], *sorted(([str(n), item] for n, b in enumerate(BASKETS) for item in b), key=lambda row: row[1])],
+        [
+            ["Order", "Item"],
+            *sorted(
+                ([str(n), item] for n, b in enumerate(BASKETS) for item in b),
+                key=lambda row: row[1],
+            ),
+        ],
         {"basket": "order", "item": "ITEM"},
         BASKETS,
     ),
     "one-hot": (
-        [["id", *NAMES], *([f"o{n}", *(str(int(name in b)) for name in NAMES)] for n, b in enumerate(BASKETS))],
+        [
+            ["id", *NAMES],
+            *([f"o{n}", *(str(int(name in b)) for name in NAMES)] for n, b in enumerate(BASKETS)),
+        ],
         {"layout": "one-hot", "basket": "ID"},
         BASKETS,
     ),
-    "table": (ATTRIBUTES, {"layout": "table"}, [[f"colour={c}", f"size={s}"] for c, s in ATTRIBUTES[1:]]),
+    "table": (
+        ATTRIBUTES,
+        {"layout": "table"},
+        [[f"colour={c}", f"size={s}"] for c, s in ATTRIBUTES[1:]],
+    ),
 }
 
 
@@ -121,7 +134,12 @@ def test_keys_and_empty_cells_of_a_long_table(cluster, tmp_path, capsys):
     (tmp_path / "t.csv").write_text(text)
     options = {"basket": ["day", "n"], "item": "item", "output": tmp_path / "sets.parquet"}
     summary = mine(tmp_path / "t.csv", min_count=1, cluster=cluster, **options)
-    assert [summary[n] for n in ("baskets", "empty_baskets", "rows_skipped", "items")] == [4, 1, 1, 2]
+    assert [summary[n] for n in ("baskets", "empty_baskets", "rows_skipped", "items")] == [
+        4,
+        1,
+        1,
+        2,
+    ]
     assert itemsets_of(pq.read_table(options["output"])) == {("a",): 3, ("b",): 1, ("a", "b"): 1}
     assert "Skipped 1 row" in capsys.readouterr().err
 
@@ -150,7 +168,7 @@ def test_lists_keep_their_type_in_every_format(cluster, tmp_path):
 
 
 def test_python_inputs(cluster):
-    long = pd.DataFrame(LAYOUTS["long"][0][1:] + [[None, "x"], ["0", np.nan]], columns=["o", "i"])
+    long = pd.DataFrame([*LAYOUTS["long"][0][1:], [None, "x"], ["0", np.nan]], columns=["o", "i"])
     marks = pd.DataFrame([{name: name in basket for name in NAMES} for basket in BASKETS])
     for inputs, options in [
         (BASKETS, {}),
@@ -182,9 +200,17 @@ def test_python_inputs(cluster):
         (pa.table({"a": ["1,5"]}), {"layout": "table", "where": "a > 1"}, "'1,5'"),
         (pa.table({"a": ["21-07-2015"]}), {"layout": "table", "where": "a > 2015-01-01"}, "date"),
         (pa.table({"a": [1]}), {"layout": "table", "where": "a > 1"}, "no baskets"),
-        (pa.table({"k": [1], "a": [1]}), {"basket": "k", "item": "a", "where": "a>1"}, "no baskets"),
+        (
+            pa.table({"k": [1], "a": [1]}),
+            {"basket": "k", "item": "a", "where": "a>1"},
+            "no baskets",
+        ),
         ([list(range(100_001))], {}, "limit of 100,000 items"),
-        (pa.table({"k": [7] * 100_001, "a": range(100_001)}), {"basket": "k", "item": "a"}, "key '7'"),
+        (
+            pa.table({"k": [7] * 100_001, "a": range(100_001)}),
+            {"basket": "k", "item": "a"},
+            "key '7'",
+        ),
         ([["x" * 65_537]], {}, "limit of 65,536 bytes"),
     ],
 )

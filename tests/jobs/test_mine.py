@@ -34,7 +34,9 @@ def test_published_counts(clusters, tmp_path, row, workers):
 @pytest.mark.parametrize("row", expected_rows(), ids=lambda r: r and r["dataset"] + r["min_count"])
 def test_published_counts_of_other_kinds(cluster, row, kind):
     [data] = shared("data/fimi").glob(row["dataset"] + ".dat*")
-    assert len(mine(data, min_count=int(row["min_count"]), kind=kind, cluster=cluster)) == int(row[kind])
+    assert len(mine(data, min_count=int(row["min_count"]), kind=kind, cluster=cluster)) == int(
+        row[kind]
+    )
 
 
 @settings(max_examples=200)
@@ -50,7 +52,17 @@ def test_published_counts_of_other_kinds(cluster, row, kind):
     workers=st.sampled_from([1, 2, 5]),
 )
 def test_equal_to_brute_force(
-    clusters, tmp_path, baskets, min_count, mode, min_length, more_length, named, partitions, balance, workers
+    clusters,
+    tmp_path,
+    baskets,
+    min_count,
+    mode,
+    min_length,
+    more_length,
+    named,
+    partitions,
+    balance,
+    workers,
 ):
     path = write_baskets(tmp_path / "baskets.dat", baskets)
     names = [[str(item) for item in basket] for basket in baskets]

@@ -34,7 +34,14 @@ def expected_rules(
                 lift, leverage = confidence / share[right], both - share[left] * share[right]
                 conviction = (1 - share[right]) / (1 - confidence) if confidence < 1 else math.inf
                 if confidence >= Fraction(min_confidence) and lift >= Fraction(min_lift or 0):
-                    found[left, right] = [counts[itemset], both, confidence, lift, leverage, conviction]
+                    found[left, right] = [
+                        counts[itemset],
+                        both,
+                        confidence,
+                        lift,
+                        leverage,
+                        conviction,
+                    ]
     return found
 
 
@@ -78,13 +85,19 @@ def test_equal_to_brute_force(clusters, baskets, query, named, partitions, worke
 
 def test_thresholds_are_exact_past_64_bits():
     big = np.array([2**40 + 1] * 3)
-    assert reaches([big, big + [-1, 0, 1]], [big, big], Fraction(1)).tolist() == [False, True, True]
+    assert reaches([big, big + np.arange(-1, 2)], [big, big], Fraction(1)).tolist() == [
+        False,
+        True,
+        True,
+    ]
 
 
 def test_counts_that_do_not_fit_in_memory_are_met_in_parts(cluster, tmp_path):
     baskets = [list(range(20))] * 2 + [[0, 1]]
     options = {"partitions": 1, "memory": "450MB", "output": tmp_path / "rules/"}
-    summary = rules(baskets, min_count=2, min_confidence=1, consequent=19, cluster=cluster, **options)
+    summary = rules(
+        baskets, min_count=2, min_confidence=1, consequent=19, cluster=cluster, **options
+    )
     assert summary["output_rows"] == 2**19 - 1 - 3
 
 
