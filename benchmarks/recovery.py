@@ -39,9 +39,20 @@ def copy(folder):
     with source.open("wb") as file:
         file.writelines([os.urandom(10**7)] * 200)
     os.sync()
-    plain = harness.seconds("sh", "-c", f"cp {source} {folder}/copy && sync {folder}/copy")
-    for name, *paths in [("put", source, "/big"), ("get", "/big", folder / "back")]:
-        ours = harness.seconds(harness.MPILB, "dfs", name, *paths, *store)
+    copied, back = folder / "copy", folder / "back"
+    commands = {
+        "cp": ["sh", "-c", f"cp {source} {copied} && sync {copied}"],
+        "put": [harness.MPILB, "dfs", "put", source, "/big", *store],
+        "get": [harness.MPILB, "dfs", "get", "/big", back, *store],
+    }
+    times = {name: [] for name in commands}
+    for _ in range(3):
+        harness.seconds("rm", "-rf", copied, back, folder / "store")
+        for name, command in commands.items():
+            os.sync()
+            times[name].append(harness.seconds(*command))
+    plain = statistics.median(times.pop("cp"))
+    for name, ours in zip(times, map(statistics.median, times.values()), strict=True):
         harness.row(f"`{name}` of 2 GB, and `cp` with `sync`", ours, plain, ours / plain)
     harness.seconds("cmp", source, folder / "back")
 
