@@ -259,6 +259,7 @@ class Data(Message, frozen=True):
     request: int
     data: bytes
     ends_shard: bool
+    in_memory: bool = False
 
 
 class DiskCall(Message, frozen=True):
