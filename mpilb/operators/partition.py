@@ -17,13 +17,18 @@ def hash_partition(
     """One batch for each partition. Another seed divides a partition further."""
     if count == 1:
         return [batch]
-    hashes = np.full(batch.num_rows, seed, np.uint64)
-    for key in keys:
-        _add_column(column_of(batch, key), hashes)
+    hashes = hash_rows(batch, keys, seed)
     order, ends = np.empty(batch.num_rows, np.uint32), np.zeros(count, np.int64)
     kernels.partitioning.order_by_hash(hashes, order, ends)
     ordered = batch.take(order)
     return [ordered[start:end] for start, end in itertools.pairwise([0, *ends.tolist()])]
+
+
+def hash_rows(batch: pa.RecordBatch, keys: Sequence[str], seed: int = 0) -> NDArray[np.uint64]:
+    hashes = np.full(batch.num_rows, seed, np.uint64)
+    for key in keys:
+        _add_column(column_of(batch, key), hashes)
+    return hashes
 
 
 def column_of(batch: pa.RecordBatch, name: str) -> pa.Array:
