@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         Source,
         Sum,
         Tables,
+        Words,
         current_unit,
     )
 
@@ -40,6 +41,7 @@ __all__ = [
     "StoppedError",
     "Sum",
     "Tables",
+    "Words",
     "current_unit",
 ]
 

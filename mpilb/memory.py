@@ -4,6 +4,7 @@ import ctypes
 import re
 import resource
 import sys
+from collections.abc import Callable
 
 import psutil
 
@@ -45,12 +46,22 @@ class Budget:
 
     def __init__(self, limit_bytes: int) -> None:
         self.limit_bytes = limit_bytes
+        self.give_way: Callable[[], None] = lambda: None
+        """Frees what is in memory only to save time."""
         self._process = psutil.Process()
 
-    def free_bytes(self) -> int:
-        """What can still be used. Past half of the limit, allocators give back what they hold."""
-        if self._process.memory_info().rss > self.limit_bytes // 2:
+    def is_light(self) -> bool:
+        return self._process.memory_info().rss <= self.limit_bytes // 2
+
+    def make_room(self) -> None:
+        """Past half of the limit, memory channels and allocators give back what they hold."""
+        if not self.is_light():
+            self.give_way()
             _release_unused()
+
+    def free_bytes(self) -> int:
+        """What can still be used."""
+        self.make_room()
         return self.limit_bytes - _RESERVE_BYTES - self._process.memory_info().rss
 
     def is_ample(self) -> bool:

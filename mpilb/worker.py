@@ -8,13 +8,14 @@ from pathlib import Path
 from mpilb import messages
 from mpilb.allocation import allowed_memory_bytes
 from mpilb.channels.exchange import Fetcher, Server
+from mpilb.channels.held import HeldShards
 from mpilb.channels.inputs import Inputs
 from mpilb.dfs.blocks import Blocks
 from mpilb.dfs.disk import Disk
 from mpilb.dfs.remote import RemoteDisks
 from mpilb.executor import Executor
 from mpilb.graph import Route
-from mpilb.memory import peak_rss_bytes
+from mpilb.memory import Budget, peak_rss_bytes
 from mpilb.messages import MASTER, ForWorker, Order
 from mpilb.scratch import adopt_shards, remove_folder, scratch_root, worker_folder
 from mpilb.transport import Transport
@@ -31,8 +32,9 @@ class OpenJob:
         self.token = spec.token
         self.root = scratch_root(spec.scratch, rank)
         folder = worker_folder(self.root, spec.token, rank)
-        self.fetcher = Fetcher(self.root, spec.token, rank, send)
-        self.server = Server(folder, send, transport.backlog_bytes)
+        held = HeldShards(Budget(spec.memory_bytes).is_light)
+        self.fetcher = Fetcher(self.root, spec.token, rank, send, held)
+        self.server = Server(folder, send, transport.backlog_bytes, held)
         self.disks, blocks = None, None
         if spec.block_root:
             disk, host = Disk(Path(spec.block_root)), hosts[rank]
@@ -41,6 +43,7 @@ class OpenJob:
             blocks = Blocks(disk, host, sorted(set(hosts.values())), self.disks.ask, slot)
             blocks.files = spec.stored_files
         self.state = JobState(spec, folder, Inputs(self.fetcher), blocks)
+        self.state.budget.give_way = held.spill
         self.fault: str | None = None
         try:
             self.root.mkdir(parents=True, exist_ok=True)

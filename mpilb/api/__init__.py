@@ -8,6 +8,7 @@ from mpilb.formats.files import Paths
 from mpilb.formats.lines import Lines
 from mpilb.formats.source import Source
 from mpilb.formats.tables import Tables
+from mpilb.formats.words import Words
 from mpilb.launch.cluster import Cluster
 from mpilb.operators.aggregate import Count, Max, Min, Sum
 from mpilb.unit import Unit, current_unit
@@ -30,5 +31,6 @@ __all__ = [
     "Sum",
     "Tables",
     "Unit",
+    "Words",
     "current_unit",
 ]

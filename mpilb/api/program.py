@@ -167,10 +167,12 @@ class ToChannel:
 
     channel: int
     scatter: Call | None = None
+    in_memory: bool = False
 
     def start(self, unit: Unit) -> Running:
         scatter = self.scatter.bind(unit) if self.scatter else lambda batch: [[batch]]
-        return _RunningChannel(unit, self.channel, scatter)
+        has_room = unit.job.inputs.fetcher.held.has_room if self.in_memory else None
+        return _RunningChannel(unit, self.channel, scatter, has_room)
 
 
 @dataclass
@@ -178,16 +180,21 @@ class _RunningChannel:
     unit: Unit
     channel: int
     scatter: Callable[[pa.RecordBatch], Iterable[Sequence[pa.RecordBatch]]]
+    has_room: Callable[[], bool] | None
     writer: ShardWriter | None = None
 
     def push(self, batch: pa.RecordBatch) -> None:
         path = shard_path(self.unit.job.folder, self.channel, self.unit.run.attempt)
         for partitions in self.scatter(batch):
-            self.writer = self.writer or ShardWriter(path)
+            self.writer = self.writer or ShardWriter(path, self.has_room)
             self.writer.write(partitions)
 
     def close(self) -> list[Written]:
-        return [Written(self.channel, self.writer.rows, self.writer.close())] if self.writer else []
+        if self.writer is None:
+            return []
+        sizes = self.writer.close()
+        self.unit.job.inputs.fetcher.held.hold(self.writer.file)
+        return [Written(self.channel, self.writer.rows, sizes)]
 
 
 @dataclass
@@ -199,6 +206,7 @@ class Pipeline:
     fold: Callable[[], Fold] | None = None
 
     def run(self, unit: Unit) -> list[Written]:
+        unit.job.budget.make_room()
         steps = self.then.start(unit)
         steps.push_all(self.head.bind(unit)())
         return steps.close()

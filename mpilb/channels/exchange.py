@@ -2,6 +2,7 @@
 
 A fetch copies the wanted partitions to the local disk, so it takes no memory to speak of, and a
 unit can read them as often as it likes. A shard on a disk that this worker can see is not copied.
+What its writer holds in memory, the reader also keeps there while it has room.
 """
 
 import contextlib
@@ -13,7 +14,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
-from mpilb.channels.files import ShardFile
+from mpilb.channels.files import ShardFile, Spool
+from mpilb.channels.held import HeldShards
 from mpilb.messages import Data, Fetch, Send, Shard
 from mpilb.scratch import shard_path, worker_folder
 
@@ -34,12 +36,14 @@ class _Request:
     copies: deque[Copy]
     start: int = 0
     end: int = 0
+    spool: Spool | None = None  # for a shard of a memory channel
 
 
 class Fetcher:
     """Any thread may `request`. The thread that receives messages calls the rest."""
 
-    def __init__(self, root: Path, token: str, rank: int, send: Send) -> None:
+    def __init__(self, root: Path, token: str, rank: int, send: Send, held: HeldShards) -> None:
+        self.held = held
         self._root, self._token, self._rank, self._send = root, token, rank, send
         self._copies: defaultdict[Shard, list[tuple[frozenset[int] | None, Copy]]]
         self._copies = defaultdict(list)
@@ -76,16 +80,14 @@ class Fetcher:
             return
         self._waiting_since_s.pop(request.worker, None)
         try:
-            with request.path.open("ab") as file:
-                request.end += file.write(message.data)
+            whole = (self._hold if message.in_memory else self._store)(request, message)
         except OSError as error:
             for copy in self._requests.pop(message.request).copies:
                 copy.set_exception(error)
             return
         if message.ends_shard:
-            whole = ShardFile(request.path, request.start, request.end) if message.data else None
             request.copies.popleft().set_result(whole)
-            request.start = request.end
+            request.start, request.spool = request.end, None
             if not request.copies:
                 del self._requests[message.request]
 
@@ -100,6 +102,22 @@ class Fetcher:
                     for copy in self._requests.pop(number).copies:
                         copy.set_result(None)
 
+    def _store(self, request: _Request, message: Data) -> ShardFile | None:
+        with request.path.open("ab") as file:
+            request.end += file.write(message.data)
+        is_whole = message.ends_shard and message.data
+        return ShardFile(request.path, request.start, request.end) if is_whole else None
+
+    def _hold(self, request: _Request, message: Data) -> ShardFile | None:
+        path = request.path.with_stem(f"{message.request}-{len(request.copies)}")
+        spool = request.spool = request.spool or Spool(path, self.held.has_room)
+        spool.stream.write(message.data)
+        spool.check_room()
+        if not (message.ends_shard and message.data):
+            return None
+        self.held.hold(whole := spool.close())
+        return whole
+
     def _usable_copies(self, shard: Shard) -> list[tuple[frozenset[int] | None, Copy]]:
         copies = self._copies[shard]
         copies[:] = [(held, copy) for held, copy in copies if not _has_failed(copy)]
@@ -107,7 +125,7 @@ class Fetcher:
             folder = worker_folder(self._root, self._token, shard.worker)
             with contextlib.suppress(OSError):
                 copy = Copy()
-                copy.set_result(ShardFile(shard_path(folder, shard.channel, shard.attempt)))
+                copy.set_result(self.held.open(shard_path(folder, shard.channel, shard.attempt)))
                 copies.append((None, copy))
         return copies
 
@@ -119,7 +137,10 @@ def _has_failed(copy: Copy) -> bool:
 class Server:
     """Answers fetches in turns, and no faster than their readers take the data."""
 
-    def __init__(self, folder: Path, send: Send, backlog_bytes: Counter[int]) -> None:
+    def __init__(
+        self, folder: Path, send: Send, backlog_bytes: Counter[int], held: HeldShards
+    ) -> None:
+        self._held = held
         self._folder, self._send, self._backlog_bytes = folder, send, backlog_bytes
         self._replies: deque[tuple[int, Iterator[Data]]] = deque()
 
@@ -141,14 +162,15 @@ class Server:
 
     def _reply(self, fetch: Fetch) -> Iterator[Data]:
         for shard in fetch.shards:
-            pending = b""
+            pending, in_memory = b"", False
             try:
-                file = ShardFile(shard_path(self._folder, shard.channel, shard.attempt))
+                file = self._held.open(shard_path(self._folder, shard.channel, shard.attempt))
+                in_memory = file.in_memory
                 for piece in file.extract(fetch.partitions):
                     if len(pending) + len(piece) > _WINDOW_BYTES // 4 and pending:
-                        yield Data(fetch.request, pending, ends_shard=False)
+                        yield Data(fetch.request, pending, ends_shard=False, in_memory=in_memory)
                         pending = b""
                     pending += piece
             except OSError:
                 pending = b""
-            yield Data(fetch.request, pending, ends_shard=True)
+            yield Data(fetch.request, pending, ends_shard=True, in_memory=in_memory)

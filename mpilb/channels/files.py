@@ -1,8 +1,7 @@
 """The file that holds a shard: segments of Arrow data, then an index of them by partition."""
 
-import os
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +19,38 @@ def _footer(entries: NDArray[np.void]) -> bytes:
     return by_partition.tobytes() + _TAIL.pack(len(entries), _MARK)
 
 
+class Spool:
+    """Bytes on their way to a file. They stay in memory for as long as `has_room` says so."""
+
+    def __init__(self, path: Path, has_room: Callable[[], bool] | None = None) -> None:
+        self._path, self._has_room = path, has_room
+        self.stream = pa.BufferOutputStream() if has_room else _create(path)
+
+    def check_room(self) -> None:
+        if self._has_room and not self._has_room():
+            data, self.stream, self._has_room = self.stream.getvalue(), _create(self._path), None
+            self.stream.write(data)
+
+    def close(self) -> "ShardFile":
+        self.check_room()
+        if self._has_room:
+            return ShardFile(self._path, data=self.stream.getvalue())
+        self.stream.close()
+        return ShardFile(self._path)
+
+
+def _create(path: Path) -> pa.NativeFile:
+    return pa.BufferedOutputStream(pa.OSFile(str(path), "w"), 1 << 16)
+
+
 class ShardWriter:
     """Each batch becomes a segment, which is an Arrow stream of its own."""
 
-    def __init__(self, path: Path) -> None:
+    file: "ShardFile"  # once it is closed
+
+    def __init__(self, path: Path, has_room: Callable[[], bool] | None = None) -> None:
         self.rows = 0
-        self._path = path
-        self._file = pa.OSFile(str(path), "w")
-        self._sink = pa.BufferedOutputStream(self._file, 1 << 16)
+        self._spool = Spool(path, has_room)
         self._entries: list[tuple[int, int, int]] = []
         self._partitions = 1
         self._empty: pa.RecordBatch | None = None
@@ -37,42 +60,61 @@ class ShardWriter:
         self._partitions = max(self._partitions, len(partitions))
         for partition, batch in enumerate(partitions):
             if batch.num_rows:
-                self._append(partition, batch)
+                self.append(partition, batch)
             else:
                 self._empty = batch
+        self._spool.check_room()
 
     def close(self) -> bytes:
         """Returns the packed sizes of the partitions."""
         if not self._entries and self._empty is not None:
-            self._append(0, self._empty)  # An empty result still has its columns.
+            self.append(0, self._empty)  # An empty result still has its columns.
         entries = np.array(self._entries, _ENTRY)
-        self._sink.write(_footer(entries))
-        self._sink.close()
+        self._spool.stream.write(_footer(entries))
+        self.file = self._spool.close()
         sizes = np.zeros(self._partitions, "<i8")
         np.add.at(sizes, entries["partition"], entries["size"])
         return sizes.tobytes()
 
-    def _append(self, partition: int, batch: pa.RecordBatch) -> None:
-        start = self._sink.tell()
-        with pa.ipc.new_stream(self._sink, batch.schema) as stream:
+    def append(self, partition: int, batch: pa.RecordBatch) -> None:
+        sink = self._spool.stream
+        start = sink.tell()
+        with pa.ipc.new_stream(sink, batch.schema) as stream:
             stream.write_batch(batch)
-        self._entries.append((partition, start, self._sink.tell() - start))
+        self._entries.append((partition, start, sink.tell() - start))
+        self._partitions = max(self._partitions, partition + 1)
         self.rows += batch.num_rows
 
 
 class ShardFile:
-    """A shard in a file of its own, or between `start` and `end` of a file of fetched shards."""
+    """A shard in a file of its own, or between `start` and `end` of a file of fetched shards.
 
-    def __init__(self, path: Path, start: int = 0, end: int | None = None) -> None:
-        self._path, self._start = str(path), start
-        with open(path, "rb", buffering=0) as file:
-            end = (os.fstat(file.fileno()).st_size if end is None else end) - _TAIL.size
-            count, mark = _TAIL.unpack(os.pread(file.fileno(), _TAIL.size, end))
-            if mark != _MARK:
+    With `data`, it is in memory, and its file comes to be only if it is spilled.
+    """
+
+    def __init__(
+        self, path: Path, start: int = 0, end: int | None = None, data: pa.Buffer | None = None
+    ) -> None:
+        self.path, self._start, self._data = path, start, data
+        with self._open() as file:
+            end = (file.size() if end is None else end) - _TAIL.size
+            tail = file.read_at(_TAIL.size, max(end, 0))
+            if end < 0 or not tail.endswith(_MARK):
                 raise OSError(f"{path} is cut off")
-            size = count * _ENTRY.itemsize
-            self._index = np.frombuffer(os.pread(file.fileno(), size, end - size), _ENTRY)
+            size = _TAIL.unpack(tail)[0] * _ENTRY.itemsize
+            self._index = np.frombuffer(file.read_at(size, end - size), _ENTRY)
         self._partitions = np.ascontiguousarray(self._index["partition"])
+
+    @property
+    def in_memory(self) -> bool:
+        return self._data is not None
+
+    def spill(self) -> None:
+        """The file appears whole, since other workers on this host may look for it at any time."""
+        unfinished = self.path.with_suffix(".spilling")
+        unfinished.write_bytes(self._data or b"")
+        unfinished.rename(self.path)
+        self._data = None
 
     def size_bytes(self, partition: int) -> int:
         return int(self._segments(partition)["size"].sum())
@@ -80,7 +122,7 @@ class ShardFile:
     def batches(self, partition: int) -> Iterator[pa.RecordBatch]:
         segments = self._segments(partition).tolist()
         if segments:
-            with pa.OSFile(self._path) as file:
+            with self._open() as file:
                 for _, start, size in segments:
                     file.seek(self._start + start)
                     yield pa.ipc.open_stream(file.read_buffer(size)).read_next_batch()
@@ -88,13 +130,17 @@ class ShardFile:
     def extract(self, partitions: Sequence[int]) -> Iterator[bytes]:
         """The bytes of a shard that holds only these partitions, in pieces of a bounded size."""
         entries = self._index[np.isin(self._partitions, partitions)]
-        with open(self._path, "rb", buffering=0) as file:
+        with self._open() as file:
             for _, start, size in entries.tolist():
                 for done in range(0, size, _PIECE_BYTES):
                     length = min(_PIECE_BYTES, size - done)
-                    yield os.pread(file.fileno(), length, self._start + start + done)
+                    yield file.read_at(length, self._start + start + done)
         entries["start"] = np.cumsum(entries["size"]) - entries["size"]
         yield _footer(entries)
+
+    def _open(self) -> pa.NativeFile:
+        data = self._data
+        return pa.OSFile(str(self.path)) if data is None else pa.BufferReader(data)
 
     def _segments(self, partition: int) -> NDArray[np.void]:
         first, end = self._partitions.searchsorted((partition, partition + 1))

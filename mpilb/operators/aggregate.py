@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
 import pyarrow as pa
 
 from mpilb.channels.files import ShardFile, ShardWriter
@@ -61,6 +62,20 @@ class Aggregation:
         values = {name: reduction.values(batch) for name, reduction in self.reductions.items()}
         return pa.record_batch(keys | values)
 
+    def count_codes(self, batch: pa.RecordBatch) -> pa.RecordBatch | None:
+        """Where the rows of a dictionary column are only counted, that needs no hashing."""
+        key, *others = self.keys
+        column = batch[key] if key in batch.schema.names and not others else None
+        if not isinstance(column, pa.DictionaryArray) or column.null_count:
+            return None
+        counted = all(isinstance(reduction, Count) for reduction in self.reductions.values())
+        if not counted or len(column.dictionary) > len(column):
+            return None
+        counts = np.zeros(len(column.dictionary), np.int64)
+        np.add.at(counts, column.indices.to_numpy(), 1)
+        groups = {key: column.dictionary} | dict.fromkeys(self.reductions, counts)
+        return pa.record_batch(groups).filter(counts > 0)
+
     def merge(self, batches: list[pa.RecordBatch]) -> pa.Table:
         table = pa.concat_tables(map(pa.table, batches), promote_options="permissive")
         functions = [(name, reduction.function) for name, reduction in self.reductions.items()]
@@ -117,3 +132,26 @@ class Aggregator:
         for batch in self._batches:
             self._spill.write(hash_partition(batch, keys, _SPILL_PARTITIONS, self._level))
         self._batches, self._size_bytes = [], 0
+
+
+class Combiner:
+    """The fold that turns a unit's rows into groups before they are shuffled."""
+
+    def __init__(self, aggregation: Aggregation) -> None:
+        self._aggregation, self._aggregator = aggregation, Aggregator(aggregation)
+        self._batches = 0
+        self._only: pa.RecordBatch | None = None  # A unit's one batch of counts needs no merging.
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        counted = self._aggregation.count_codes(batch)
+        self._batches += 1
+        if self._batches == 1 and counted is not None:
+            self._only = counted
+            return
+        if self._only is not None:
+            self._aggregator.add(self._only)
+            self._only = None
+        self._aggregator.add(self._aggregation.select(batch) if counted is None else counted)
+
+    def finish(self) -> Iterator[pa.RecordBatch]:
+        return self._aggregator.finish() if self._only is None else iter([self._only])

@@ -5,6 +5,7 @@ import pytest
 
 from mpilb.channels.exchange import PATIENCE_S, Fetcher, Server
 from mpilb.channels.files import ShardWriter
+from mpilb.channels.held import HeldShards
 from mpilb.messages import Fetch, Shard
 from mpilb.scratch import shard_path, worker_folder
 
@@ -26,8 +27,12 @@ class Pair:
                 sizes = 1, 0, LARGE
                 writer.write([pa.record_batch({"x": pa.repeat(unit, size)}) for size in sizes])
             writer.close()
-        self.fetcher = Fetcher(root / "2", "job", 2, lambda _, message: self.sent.append(message))
-        self.server = Server(self.theirs, lambda _, data: self.fetcher.on_data(data), Counter())
+        self.fetcher = Fetcher(
+            root / "2", "job", 2, lambda _, message: self.sent.append(message), HeldShards()
+        )
+        self.server = Server(
+            self.theirs, lambda _, data: self.fetcher.on_data(data), Counter(), HeldShards()
+        )
 
     def serve(self):
         for fetch in self.sent:

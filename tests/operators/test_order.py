@@ -1,0 +1,55 @@
+import random
+from types import SimpleNamespace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mpilb.operators.order import Order
+from mpilb.operators.ranges import Sample
+from mpilb.unit import CURRENT
+
+VALUES = {
+    pa.int8(): st.integers(-128, 127),
+    pa.int64(): st.integers(-(2**63), 2**63 - 1),
+    pa.uint64(): st.integers(0, 2**64 - 1),
+    pa.float32(): st.floats(width=32),
+    pa.float64(): st.sampled_from([0.0, -0.0]) | st.floats(),
+    pa.bool_(): st.booleans(),
+    pa.date32(): st.dates(),
+    pa.timestamp("us"): st.datetimes(),
+    pa.decimal128(6, 2): st.decimals(-99, 99, places=2),
+    pa.string(): st.text("a\0é😀", max_size=10),
+    pa.binary(): st.binary(max_size=3).map(lambda end: b"a long start" + end),
+    pa.binary(2): st.binary(min_size=2, max_size=2),
+}
+
+
+@pytest.mark.parametrize("kind", VALUES, ids=str)
+@given(data=st.data(), descending=st.sets(st.sampled_from("ab")))
+def test_the_order_is_arrows(kind, data, descending):
+    values = data.draw(st.lists(st.none() | VALUES[kind], min_size=1, max_size=12)) * 2
+    keys = pa.record_batch({"a": pa.array(values, kind), "b": [n % 5 for n in range(len(values))]})[
+        1:
+    ]
+    ways = [(name, "descending" if name in descending else "ascending") for name in "ab"]
+    found = Order("ab", descending).indices(keys)
+    assert found.tolist() == pc.sort_indices(keys, ways).to_pylist()
+
+
+@pytest.mark.parametrize("distinct", [3, 300, 100_000])
+def test_a_sample_depends_on_neither_the_order_nor_the_batches(distinct):
+    def sample(batch_rows):
+        rng.shuffle(keys)
+        fold = Sample(Order(["k"]))
+        for start in range(0, len(keys), batch_rows):
+            fold.add(pa.record_batch({"k": keys[start : start + batch_rows]}))
+        return pa.Table.from_batches(fold.finish()).sort_by("k")
+
+    rng = random.Random(0)
+    keys = [rng.randrange(distinct) for _ in range(5000)]
+    token = CURRENT.set(SimpleNamespace(index=0))
+    assert sample(5000) == sample(70) == sample(999)
+    CURRENT.reset(token)
