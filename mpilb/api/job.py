@@ -20,6 +20,7 @@ from mpilb.allocation import allowed_memory_bytes
 from mpilb.api import writing
 from mpilb.api.access import StoreAccess
 from mpilb.api.draft import Draft
+from mpilb.api.generated import Generated
 from mpilb.api.identity import check_same
 from mpilb.api.options import TABLE_SINKS, Options, check_options, check_targets, choose_output
 from mpilb.api.program import PieceArgument
@@ -76,6 +77,10 @@ class Job:
         stream.stage.source = source
         return stream
 
+    def generate(self, function: Callable[[int], Any], splits: int) -> Stream:
+        """Start a stage whose units each return or yield `function(number)`, from 0 on."""
+        return self.read(Generated(function, splits)).named("generate")
+
     def run(
         self,
         result: Stream,
@@ -90,7 +95,7 @@ class Job:
         a user whose disk is about to fill how to get less.
         """
         started_s = time.monotonic()
-        if self._has_run or result.draft is not self._draft:
+        if self._has_run or not isinstance(result, Stream) or result.draft is not self._draft:
             raise InputError("a job runs once, on a stream of its own")
         self._has_run = True
         with self._closing:
