@@ -22,7 +22,14 @@ from mpilb.api.access import StoreAccess
 from mpilb.api.draft import Draft
 from mpilb.api.generated import Generated
 from mpilb.api.identity import check_same
-from mpilb.api.options import TABLE_SINKS, Options, check_options, check_targets, choose_output
+from mpilb.api.options import (
+    TABLE_SINKS,
+    Options,
+    check_options,
+    check_targets,
+    choose_output,
+    with_imposed,
+)
 from mpilb.api.program import PieceArgument
 from mpilb.api.stream import Stream, start_stage
 from mpilb.api.tasks import Task, Tasks, task_results
@@ -49,6 +56,7 @@ class Job:
 
     def __init__(self, **options: Unpack[Options]) -> None:
         join_world()
+        options = with_imposed(options)
         check_options(options)
         self.options = options
         self.display = options.get("display") or Display()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Literal, TypedDict
 
@@ -38,6 +39,19 @@ class Options(TypedDict, total=False):
     store: StrPath | None
     resume: bool
     display: Display
+
+
+IMPOSED: ContextVar[Options] = ContextVar("imposed")
+"""The options of `mpilb run JOB.py`, which replace those of the script's jobs."""
+
+
+def with_imposed(options: Options) -> Options:
+    combined = options | IMPOSED.get({})
+    if options.get("cluster"):
+        combined["workers"] = options.get("workers")
+    if "display" in options:
+        combined["display"] = options["display"]
+    return combined
 
 
 def check_options(options: Options) -> None:

@@ -77,6 +77,12 @@ def job_command(function: Callable[..., Any]) -> Callable[..., None]:
             result = function(**arguments, cluster=cluster, display=terminal)
             terminal.show(result, arguments["output"])
 
+    add_common_options(command, function)
+    return command
+
+
+def add_common_options(command: Callable[..., None], function: Callable[..., Any]) -> None:
+    """Give the command the function's parameters, with those options for its `**options`."""
     own = inspect.signature(function).parameters.values()
     parameters = [
         *(parameter for parameter in own if parameter.kind is not parameter.VAR_KEYWORD),
@@ -84,4 +90,3 @@ def job_command(function: Callable[..., Any]) -> Callable[..., None]:
     ]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return command
