@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from mpilb.memory import MB
+from mpilb.slurm import allocated_cpus, allocated_memory_bytes
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _LEAST_WORKER_BYTES = 640 * MB
@@ -25,16 +26,34 @@ def allowed_cores() -> int:
 
 
 def allowed_memory_bytes() -> int:
-    limits = [psutil.virtual_memory().total]
+    limits = [psutil.virtual_memory().total, *filter(None, [allocated_memory_bytes()])]
     for folder in _cgroup_folders("memory"):
         words = _words(folder, "memory.max", "memory.limit_in_bytes")
         limits += [int(word) for word in words if word.isdigit()]
     return min(limits)
 
 
+def spans_hosts() -> bool:
+    """Whether workers may be on other hosts, and so cannot see this one's temporary folder."""
+    ranks, here = (os.environ.get(f"OMPI_COMM_WORLD_{size}") for size in ("SIZE", "LOCAL_SIZE"))
+    hydra = os.environ.get("PMI_SIZE"), os.environ.get("MPI_LOCALNRANKS")
+    named = os.environ.get("MPILB_HOSTS") or "host" in os.environ.get("MPILB_MPI_ARGS", "")
+    return bool(named or ranks != here or hydra[0] != hydra[1] or "SLURM_JOB_ID" in os.environ)
+
+
 def default_workers() -> int:
+    return _workers_for(allowed_cores(), allowed_memory_bytes())
+
+
+def slurm_workers() -> dict[str, int]:
+    """The default for each node of a Slurm allocation."""
+    nodes = allocated_cpus().items()
+    return {node: _workers_for(cpus, allocated_memory_bytes(cpus)) for node, cpus in nodes}
+
+
+def _workers_for(cores: int, memory_bytes: int | None) -> int:
     """One for each core, unless that leaves each with too little memory."""
-    return max(1, min(allowed_cores(), allowed_memory_bytes() // _LEAST_WORKER_BYTES))
+    return max(1, min(cores, memory_bytes // _LEAST_WORKER_BYTES)) if memory_bytes else cores
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+ROOT = Path(__file__).parents[1]
 SHARED = Path(__file__).parents[2] / "shared"
 MPILB = [sys.executable, "-m", "mpilb"]
 

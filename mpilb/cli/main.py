@@ -1,21 +1,27 @@
 """Put the commands together, and turn failures into one message and an exit status."""
 
 import gc
-import signal
 import sys
 from importlib.metadata import entry_points
 from typing import Annotated
 
 import typer
+from typer.core import TyperGroup
 
 from mpilb import __version__
-from mpilb.cli import dfs
+from mpilb.cli import batch, dfs, doctor
+from mpilb.cli.run import SamplesAndScripts
 from mpilb.errors import MpilbError, StoppedError
 from mpilb.launch.environment import launched_as, start_quickly
+from mpilb.launch.signals import stopping_on_signals
 
 _GROUPS = {
-    "generate": ("mpilb.generators", "Make synthetic input."),
-    "run": ("mpilb.samples", "Run a sample job."),
+    "generate": ("mpilb.generators", "Make synthetic input.", None),
+    "run": (
+        "mpilb.samples",
+        "Run JOB.py, a script of your own, or a sample job.",
+        SamplesAndScripts,
+    ),
 }
 
 
@@ -36,8 +42,11 @@ def _root(
 def build_app() -> typer.Typer:
     installed = entry_points()
 
-    def group(name: str, description: str | None) -> typer.Typer:
+    def group(
+        name: str, description: str | None, kind: type[TyperGroup] | None = None
+    ) -> typer.Typer:
         app = typer.Typer(
+            cls=kind,
             help=description,
             no_args_is_help=True,
             add_completion=False,
@@ -52,22 +61,20 @@ def build_app() -> typer.Typer:
     app = group("mpilb.commands", None)
     app.callback()(_root)
     app.add_typer(dfs.app, name="dfs")
-    for command, (name, description) in _GROUPS.items():
-        app.add_typer(group(name, description), name=command)
+    app.command()(doctor.doctor)
+    app.command(context_settings=batch.SETTINGS)(batch.batch)
+    for command, settings in _GROUPS.items():
+        app.add_typer(group(*settings), name=command)
     return app
-
-
-def _stop(number: int, _frame: object) -> None:
-    """For SIGTERM, and for SIGUSR1, by which Slurm warns of the wall-time limit."""
-    for later in (signal.SIGTERM, signal.SIGUSR1):
-        signal.signal(later, signal.SIG_IGN)
-    raise StoppedError(f"stopped by {signal.Signals(number).name}")
 
 
 def main() -> None:
     start_quickly()
-    for number in (signal.SIGTERM, signal.SIGUSR1):
-        signal.signal(number, _stop)
+    with stopping_on_signals():
+        _run()
+
+
+def _run() -> None:
     try:
         if launched_as():
             # Only rank 0 comes back to read the options, so any complaint is printed once.

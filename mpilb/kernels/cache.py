@@ -14,6 +14,12 @@ from mpilb.errors import JobError
 
 _SOURCES = sorted(Path(__file__).parent.glob("*.py"))
 _COMPILERS = 2
+_COMPLETE = "complete"
+
+
+def cache_root() -> Path:
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("MPILB_CACHE") or caches / "mpilb")
 
 
 @functools.cache
@@ -29,32 +35,34 @@ def cache_folder() -> Path:
     stamps = [(str(file), file.stat().st_mtime_ns, file.stat().st_size) for file in files]
     processor = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
     key = hashlib.sha256(repr((stamps, processor, sys.version)).encode()).hexdigest()[:16]
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("MPILB_CACHE") or caches / "mpilb") / f"kernels-{key}"
+    return cache_root() / f"kernels-{key}"
+
+
+def is_compiled() -> bool:
+    return os.path.exists(cache_folder() / _COMPLETE)
 
 
 def compile_once(announce: Callable[[str], None]) -> None:
     """Fill the cache if it is empty. Of all the ranks that share it, one does and the rest wait."""
     folder = cache_folder()
-    complete = folder / "complete"
-    if complete.exists():
+    if is_compiled():
         return
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = (folder / "lock").open("w")
+        fcntl.flock(lock, fcntl.LOCK_EX)
     except OSError as error:
         raise JobError(
             f"cannot keep compiled kernels in {folder}: {error.strerror}. "
-            "Set MPILB_CACHE to a folder that you can write."
+            "Set MPILB_CACHE to a folder that you can write, with working locks."
         ) from None
     with lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not complete.exists():
+        if not is_compiled():
             announce("Compiling the kernels. This happens once and takes under a minute.")
             modules = [file for file in _SOURCES if "\n@kernel\n" in file.read_text()]
             with ThreadPoolExecutor(_COMPILERS) as pool:
                 list(pool.map(_compile, modules))
-            complete.touch()
+            (folder / _COMPLETE).touch()
 
 
 def _compile(source: Path) -> None:

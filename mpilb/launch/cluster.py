@@ -19,6 +19,7 @@ from mpilb.errors import InputError, JobError, MpilbError, StoppedError
 from mpilb.launch.hosts import allocated_hosts, spread
 from mpilb.launch.link import Link, RanksLostError
 from mpilb.launch.own import OwnRanks
+from mpilb.launch.signals import SignalledError, stopping_on_signals
 from mpilb.launch.world import join_world
 from mpilb.messages import Failure, Finished, JobSpec, Notice, Progress, Published, WorkerInfo
 from mpilb.scratch import run_folders, scratch_root
@@ -49,9 +50,7 @@ class Cluster:
         if workers is not None and not 1 <= workers <= MOST_WORKERS:
             raise InputError(f"--workers must be from 1 to {MOST_WORKERS:,}, not {workers}")
         self.memory, self.scratch = memory, scratch
-        hosts = allocated_hosts()
-        workers = workers or sum(hosts.values()) or default_workers()
-        self._use(join_world() or OwnRanks(workers, spread(workers, hosts)))
+        self._use(join_world() or _start_ranks(workers))
         self._turn = threading.RLock()
 
     def __enter__(self) -> Self:
@@ -65,7 +64,7 @@ class Cluster:
 
     def workers(self, observe: Observer) -> list[WorkerInfo]:
         """Waits until they have started."""
-        with self._turn:
+        with self._turn, stopping_on_signals():
             if not self._closer.alive:
                 raise JobError("this cluster is closed")
             for starts_left in reversed(range(MOST_FRUITLESS_STARTS)):
@@ -82,13 +81,15 @@ class Cluster:
 
     def run(self, job: JobSpec, observe: Observer) -> dict[str, Any]:
         """Returns the job's summary. Whatever ends the wait also ends the job."""
-        with self._turn:
+        with self._turn, stopping_on_signals():
             run = _Run(job, observe)
             resumable = False
             try:
                 return self._run_to_end(run)
-            except StoppedError:
+            except StoppedError as error:
                 resumable = True
+                if isinstance(error, SignalledError):
+                    error.units_done = run.committed - (run.committed_before or 0)
                 raise
             finally:
                 if not (resumable and job.scratch):
@@ -137,6 +138,12 @@ class Cluster:
             raise
 
 
+def _start_ranks(workers: int | None) -> OwnRanks:
+    hosts = allocated_hosts()
+    workers = workers or sum(hosts.values()) or default_workers()
+    return OwnRanks(workers, spread(workers, hosts))
+
+
 class _Run:
     """What the launcher knows of one job, across restarts."""
 
@@ -144,6 +151,7 @@ class _Run:
         self.spec, self.observe = spec, observe
         self.tokens: list[str] = []
         self.committed = 0
+        self.committed_before: int | None = None  # by the runs that this one resumes
         self.published: Published | None = None
 
     def next_spec(self) -> JobSpec:
@@ -160,6 +168,8 @@ class _Run:
                     self.published = published
                 case Progress() as progress:
                     self.committed = progress.committed
+                    if self.committed_before is None:
+                        self.committed_before = progress.committed
                     self.observe(progress)
                 case Notice() as notice:
                     self.observe(notice)

@@ -48,6 +48,7 @@ def set_defaults() -> None:
     size = os.environ.get("OMPI_COMM_WORLD_SIZE")
     if size and os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") == size:
         # On one host, looking for networks takes a second and makes every rank listen on them.
-        defaults |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"}
+        # Open MPI 4 knows its shared memory only as vader, and 5 by that name too.
+        defaults |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader"}
     for name, value in defaults.items():
         os.environ.setdefault(name, value)

@@ -3,8 +3,10 @@
 import itertools
 import os
 import re
+import socket
 from collections import Counter
 
+from mpilb.allocation import slurm_workers
 from mpilb.errors import InputError
 
 Hosts = dict[str, int]
@@ -19,7 +21,12 @@ def allocated_hosts() -> Hosts:
         if not (match := _HOST.fullmatch(entry)):
             raise InputError(f"MPILB_HOSTS lists hosts such as 'a:8,b:4', not '{entry}'")
         hosts[match[1]] += int(match[2] or 1)
-    return dict(hosts)
+    return dict(hosts) or slurm_workers()
+
+
+def this_host() -> str:
+    """Slurm's name for a node need not be its host name."""
+    return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
 
 
 def spread(workers: int, hosts: Hosts) -> Hosts:

@@ -17,7 +17,7 @@ from mpilb import messages
 from mpilb.errors import JobError
 from mpilb.launch.hosts import Hosts
 from mpilb.launch.link import Link, RanksLostError
-from mpilb.launch.mpiexec import launch_command
+from mpilb.launch.mpiexec import Launcher
 
 _RANK_MODULE = "mpilb.launch.rank"
 _STANDARD_ERROR = 2
@@ -33,7 +33,7 @@ class OwnRanks(Link):
     def __init__(self, workers: int, hosts: Hosts, start_s: float | None = None) -> None:
         self._count, self._hosts = workers, hosts
         self._start_s = start_s or _START_S + _START_PER_RANK_S * workers
-        command = launch_command(workers, hosts)
+        command = Launcher.find().command(workers, hosts)
         self._folder = Path(tempfile.mkdtemp(prefix="mpilb-"))
         self._listener = socket.socket(socket.AF_UNIX)
         address = str(self._folder / "socket")
@@ -119,7 +119,7 @@ class OwnRanks(Link):
 
 
 def _answers(host: str) -> bool:
-    command = [*launch_command(1, {host: 1}), "hostname"]
+    command = [*Launcher.find().command(1, {host: 1}), "hostname"]
     try:
         probe = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_S, check=False

@@ -30,7 +30,9 @@ def connect(expected_size: int) -> "Transport":
     try:
         from mpilb.transport import Transport, library_name
     except (ImportError, RuntimeError) as error:
-        raise JobError(f"cannot load an MPI library: {error}") from None
+        raise JobError(
+            f"cannot load an MPI library: {error}. `mpilb doctor` may say why."
+        ) from None
     transport = Transport()
     if transport.size != expected_size:
         transport.close()

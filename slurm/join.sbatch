@@ -1,0 +1,13 @@
+#!/bin/bash
+# Join two tables.
+#
+#   sbatch --nodes=3 --exclusive --time=2:00:00 slurm/join.sbatch left.parquet right.parquet --on id -o joined/
+#
+# Ranks and their memory follow the allocation. Two minutes before the time limit the job stops,
+# requeues itself and goes on. `mpilb` has to be on the PATH. See docs/clusters.md.
+#SBATCH --job-name=mpilb-join
+#SBATCH --signal=B:USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+exec mpilb batch join "$@"
