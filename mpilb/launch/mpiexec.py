@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import socket
 import subprocess
 import sysconfig
 from dataclasses import dataclass
@@ -64,6 +65,8 @@ class Launcher:
         flags = [word for flag in ours if _name_of(flag) not in taken for word in flag]
         settings = [f"{name}={value}" for name, value in self.library_settings().items()]
         command = [*self.words, "-n", str(workers + 1), *flags, *site_flags]
+        if self.is_srun:  # which would warn that rank 0 is one task too many
+            command = ["env", "-u", "SLURM_NTASKS_PER_NODE", *command]
         return [*command, "env", *settings] if settings else command
 
     def library_settings(self) -> dict[str, str]:
@@ -93,13 +96,13 @@ class Launcher:
             flags.append(["--allow-run-as-root"])
         if self.tolerates_faults:
             flags += [["--with-ft", "ulfm"], ["--mca", "async_mpi_finalize", "1"]]
-        if ranks and "SLURM_JOB_ID" in os.environ:
-            # Held to the allocation, it would refuse rank 0 on the login node of an salloc.
+        if "SLURM_JOB_ID" in os.environ and ranks.get(socket.gethostname()) == 1 and not _on_node():
+            # Held to the allocation of an salloc, it would move rank 0 off the login node.
             flags.append(["--prtemca" if self.tolerates_faults else "--mca", "ras", "^slurm"])
         return flags
 
     def _srun_flags(self, ranks: Hosts) -> Flags:
-        if "SLURMD_NODENAME" not in os.environ:
+        if not _on_node():
             raise InputError(
                 "srun cannot start rank 0 on this host, which is not in an allocation. "
                 "Use sbatch, or put srun before the command, or unset MPILB_MPIEXEC."
@@ -108,6 +111,10 @@ class Launcher:
         flags = "--mpi=pmix --overcommit --overlap --cpu-bind=none --kill-on-bad-exit=1"
         flags += f" --distribution=arbitrary --nodes={len(ranks)} --nodelist={nodes}"
         return [[flag] for flag in flags.split()]
+
+
+def _on_node() -> bool:
+    return "SLURMD_NODENAME" in os.environ
 
 
 def _words_of(variable: str) -> list[str]:

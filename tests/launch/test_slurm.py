@@ -76,7 +76,7 @@ def output_of(*command):
 
 def submit(script, *arguments, size=SMALL):
     path = ROOT / "slurm" / f"{script}.sbatch"
-    return output_of("sbatch", "--parsable", *size, path, "--summary=run.json", *arguments)
+    return output_of("sbatch", "--parsable", *size, path, *arguments, "--summary=run.json")
 
 
 def state_of(job):
@@ -99,7 +99,8 @@ def summary():
 
 def signal_when_waiting(job, allocation, name="USR1"):
     """As Slurm does before the time limit, which it checks only twice a minute."""
-    wait_until(lambda: len(list(Path().glob(f"waiting-{allocation}-*"))) == len(NODES), 120)
+    waiting = f"waiting-{allocation}-*"
+    wait_until(lambda: len(list(Path().glob(waiting))) == len(NODES) or state_of(job) == "FAILED")
     output_of("scancel", "--batch", f"--signal={name}", job)
 
 
@@ -131,13 +132,13 @@ def test_a_users_job_gets_no_more_workers_than_its_memory_holds():
     assert len(summary()["workers"]) == 3
 
 
-@pytest.mark.parametrize("launcher", [[], ["srun", "--mpi=pmix", "--ntasks=4"]])
+@pytest.mark.parametrize("launcher", [[], ["srun", "--mpi=pmix", "--ntasks=6"]])
 def test_from_a_login_node(baskets, launcher):
     path, expected = baskets
     command = "mpilb", "mine", path, "--min-count=500", "-o", "sets.parquet", "--summary=run.json"
     output_of("salloc", "--nodes=3", "--exclusive", "--mem=2000", *launcher, *command)
     assert itemsets_of(pq.read_table("sets.parquet")) == expected
-    assert len(json.loads(Path("run.json").read_text())["workers"]) == (3 if launcher else 6)
+    assert len(summary()["workers"]) == (5 if launcher else 6)
 
 
 def test_a_job_that_needs_three_allocations():
