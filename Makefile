@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint simulate chaos benchmark clean
+.PHONY: demo test test-installation lint simulate chaos benchmark clean
 
 demo: $(VENV)/has-mpilb
 	$(BIN)/mpilb mine examples/cafe.csv --min-support 15%
 
 test: $(VENV)/has-test
 	$(BIN)/pytest
+
+test-installation: $(VENV)/has-test
+	$(BIN)/pytest -m installation
 
 # mypy and import-linter see jobs/ as mpilb.jobs only in an installed copy.
 lint: $(VENV)/has-lint
@@ -28,6 +31,8 @@ chaos: $(VENV)/has-test
 
 benchmark: $(VENV)/has-benchmark
 	$(BIN)/python benchmarks/mining.py
+	$(BIN)/python benchmarks/samples.py wordcount
+	$(BIN)/python benchmarks/samples.py sort
 
 clean:
 	rm -rf $(VENV) build *.egg-info benchmarks/data
