@@ -21,3 +21,7 @@ class StoppedError(MpilbError):
 
 class JobError(MpilbError):
     """The job's code raised an exception, or the cluster could not finish the job."""
+
+
+class ReadBrokenError(JobError):
+    """A source that cannot be repeated has broken off, or part of what it gave is lost."""

@@ -16,12 +16,12 @@ from mpilb.errors import JobError, MpilbError
 from mpilb.graph import Route
 from mpilb.kernels.cache import compile_once
 from mpilb.messages import (
+    ATTEMPT_STEP,
     MASTER,
     Crashed,
     Failure,
     Notice,
     Outcome,
-    Report,
     Retire,
     Run,
     Send,
@@ -40,15 +40,22 @@ class Executor:
         self._rank, self._send = rank, send
         self._changed = threading.Condition()
         self._units: deque[Unit] = deque()  # the first one is running
+        self._feeds: list[Unit] = []  # each with a thread of its own, since they mostly wait
+        self._warm = threading.Event()
         self._to_fold: dict[tuple[int, int], Unit] = {}
         self._checked: JobState | None = None
         self._busy_s = 0.0
         threading.Thread(target=self._loop, name="compute", daemon=True).start()
 
     def submit(self, job: JobState, run: Run) -> None:
+        unit = Unit(job, run)
         with self._changed:
+            if job.spec.graph.stages[run.stage].live:
+                self._feeds.append(unit)
+                threading.Thread(target=self._feed, args=[unit], name="feed", daemon=True).start()
+                return
             self._to_fold.pop((run.stage, run.index), None)
-            self._units.append(Unit(job, run))
+            self._units.append(unit)
             self._changed.notify()
 
     def fold_ahead(self, job: JobState, stage: int, partitions: list[int]) -> None:
@@ -60,14 +67,16 @@ class Executor:
 
     def find(self, attempt: int) -> Unit | None:
         with self._changed:
-            wanted = (unit for unit in self._units if not unit.dropped)
-            return next((unit for unit in wanted if unit.run.attempt == attempt), None)
+            wanted = (unit for unit in (*self._units, *self._feeds) if not unit.dropped)
+            number = attempt // ATTEMPT_STEP
+            return next((u for u in wanted if u.run.attempt // ATTEMPT_STEP == number), None)
 
     def close_job(self) -> float:
         """Drop all work. Returns the time that was spent on it."""
         with self._changed:
-            for unit in self._units:
+            for unit in (*self._units, *self._feeds):
                 unit.dropped = True
+            self._feeds.clear()
             self._to_fold.clear()
             self._checked = None
             busy_s, self._busy_s = self._busy_s, 0.0
@@ -76,8 +85,15 @@ class Executor:
     def _loop(self) -> None:
         with contextlib.suppress(Exception):  # The first unit tries again, and reports the cause.
             self._warm_up()
+        self._warm.set()
         while True:
             self._step()
+
+    def _feed(self, unit: Unit) -> None:
+        self._warm.wait()
+        CURRENT.set(unit)
+        if (outcome := self._attempt(unit)) and not unit.dropped:
+            unit.job.report(outcome)
 
     def _warm_up(self) -> None:
         compile_once(lambda text: self._send(MASTER, Notice(text)))
@@ -101,28 +117,30 @@ class Executor:
             if not unit.dropped:
                 self._busy_s += time.monotonic() - started_s
                 if outcome:
-                    self._send(MASTER, Report(unit.job.spec.token, outcome))
+                    unit.job.report(outcome)
 
     def _attempt(self, unit: Unit) -> Outcome | None:
-        attempt = unit.run.attempt
         try:
             unit.check()
             self._make_room(unit)
+            unit.start()
             return unit.commit(unit.job.program(unit.run.stage).run(unit))
         except Dropped:
             return None
         except UnreadableError as error:
-            return Unreadable(attempt, error.shards)
+            return Unreadable(unit.run.attempt, error.shards)
         except MpilbError as error:
-            return Crashed(attempt, Failure.of(error))
+            return Crashed(unit.run.attempt, Failure.of(error))
         except BaseException as error:
             where = f"rank {self._rank} on {socket.gethostname()}"
             if isinstance(error, OSError) and error.errno in _DISK_FAULTS:
                 scratch = unit.job.folder.parent
-                return Retire(attempt, f"{where} cannot use its disk (scratch {scratch}): {error}")
+                return Retire(
+                    unit.run.attempt, f"{where} cannot use its disk (scratch {scratch}): {error}"
+                )
             stage = unit.job.spec.graph.stages[unit.run.stage].name
             text = f"stage '{stage}' failed in {where}:\n{traceback.format_exc().rstrip()}"
-            return Crashed(attempt, Failure.of(JobError(text)))
+            return Crashed(unit.run.attempt, Failure.of(JobError(text)))
 
     def _make_room(self, unit: Unit) -> None:
         job = unit.job
@@ -131,6 +149,8 @@ class Executor:
             job.budget.check()
             sys.path += [entry for entry in job.spec.import_path if entry not in sys.path]
             self._checked = job
+        if unit in self._feeds:
+            return
         job.cache(unit.run.stage)
         if job.folds and not job.budget.is_ample():
             job.folds = {key: fold for key, fold in job.folds.items() if key == _key(unit)}

@@ -36,6 +36,22 @@ class Split(Struct, frozen=True):
     hosts: tuple[str, ...] = ()
 
 
+class Tiling(Struct, frozen=True):
+    """For a stage that joins two channels while they are still being written."""
+
+    buckets: int
+    finishes: bool  # whether each bucket also needs a unit that sees all of it
+    groups: tuple[int, ...] = ()  # of each bucket; if empty, they follow from the first chunks
+    arrived_weight: float | None = None
+
+
+class Tile(NamedTuple):
+    """Some chunks of each side of one bucket."""
+
+    chunks: tuple[range, range]
+    finishes: bool = False
+
+
 class Stage(Struct, frozen=True):
     """Its units are its splits if it has any, and otherwise come of the channels it reads."""
 
@@ -44,6 +60,8 @@ class Stage(Struct, frozen=True):
     splits: tuple[Split, ...] = ()
     reads: tuple[int, ...] = ()
     folds: bool = False
+    live: bool = False  # Its unit waits on a thread of its own, and commits chunk by chunk.
+    tiling: Tiling | None = None
 
 
 class Graph(Struct, frozen=True):

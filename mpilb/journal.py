@@ -10,7 +10,7 @@ from msgspec import Struct, msgpack
 
 from mpilb.errors import InputError
 from mpilb.graph import Identity, Plan
-from mpilb.messages import Commit
+from mpilb.messages import Commit, Cut
 
 _FILE = "journal.db"
 _SETUP = """
@@ -45,15 +45,15 @@ class Journal:
         row = self._db.execute("SELECT data FROM header").fetchone()
         return msgpack.decode(row[0], type=Header) if row else None
 
-    def commits(self) -> Iterator[tuple[int, Commit]]:
+    def entries(self) -> Iterator[tuple[int, Commit | Cut]]:
         for unit, data in self._db.execute("SELECT * FROM commits ORDER BY rowid"):
-            yield unit, msgpack.decode(data, type=Commit)
+            yield unit, msgpack.decode(data, type=Commit | Cut)
 
     def set_header(self, header: Header) -> None:
         with self._db:
             self._db.execute("REPLACE INTO header VALUES (1, ?)", [msgpack.encode(header)])
 
-    def record(self, commits: Iterable[tuple[int, Commit]]) -> None:
+    def record(self, commits: Iterable[tuple[int, Commit | Cut]]) -> None:
         rows = [(unit, msgpack.encode(commit)) for unit, commit in commits]
         with self._db:
             self._db.executemany("INSERT INTO commits VALUES (?, ?)", rows)

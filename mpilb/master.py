@@ -4,10 +4,9 @@ from mpilb import messages
 from mpilb.errors import JobError, MpilbError, StoppedError
 from mpilb.messages import Failure, ForMaster, JobSpec, Send, WorkerInfo
 from mpilb.running import RunningJob, Tell
-from mpilb.scheduler.core import Event, Found, Heard, Lost, Silent, Tick
+from mpilb.scheduler.events import Event, Found, Heard, Lost, Silent, Tick, tick_seconds
 
 SILENCE_S = 5.0
-_TICK_S = 0.02
 _PROGRESS_S = 0.1
 
 
@@ -22,7 +21,7 @@ class Master:
         self._silent: set[int] = set()
         self._job: RunningJob | None = None
         self._ready = self._leaving = self._opening = False
-        self._now_s = self._ticked_s = self._told_s = 0.0
+        self._now_s = self._ticked_s = self._told_s = self._opened_s = 0.0
 
     @property
     def is_awaited(self) -> bool:
@@ -65,10 +64,10 @@ class Master:
 
     def tick(self, now_s: float) -> None:
         self._now_s = now_s
-        if now_s - self._ticked_s >= _TICK_S:
+        if now_s - self._ticked_s >= tick_seconds(len(self._heard_s)):
             self._ticked_s = now_s
             self._notice_silence()
-            self._schedule(Tick(now_s))
+            self._schedule(Tick())
         if not self._ready and self._heard_s.keys() <= self._workers.keys() | self._silent:
             self._ready = True
             self._tell(messages.Ready(sorted(self._workers.values(), key=lambda w: w.rank)))
@@ -93,10 +92,10 @@ class Master:
             self._job = RunningJob(spec, workers, self._send, self._tell)
         except MpilbError as error:
             self._tell(Failure.of(error))
-        self._opening = False
+        self._opening, self._opened_s = False, self._now_s
         for rank in self._silent:
             self._schedule(Silent(rank))
-        self._schedule(Tick(self._now_s))
+        self._schedule(Tick())
 
     def _stop(self, *, resumable: bool) -> None:
         if self._job:
@@ -105,7 +104,7 @@ class Master:
 
     def _schedule(self, event: Event) -> None:
         if self._job:
-            self._job.handle(event)
+            self._job.handle(event, self._now_s - self._opened_s)
 
     def _notice_silence(self) -> None:
         for rank, heard_s in self._heard_s.items():

@@ -7,8 +7,12 @@ from msgspec import Struct, msgpack
 
 from mpilb import errors
 from mpilb.graph import Balance, Block, Graph, Identity, Output, Plan
+from mpilb.trace import Trace
 
 MASTER = 0
+
+ATTEMPT_STEP = 1 << 24
+"""Attempt ids are this far apart, and a feed numbers its chunks in between."""
 
 
 class Message(Struct, frozen=True, tag=True, array_like=True):
@@ -24,6 +28,7 @@ class Shard(Struct, frozen=True, array_like=True):
     attempt: int
     worker: int
     rows: int
+    number: int = 0  # among the channel's shards, in the order of their units' first commits
     checksum: bytes = b""
     blocks: tuple[Block, ...] = ()
 
@@ -36,6 +41,11 @@ class Written(Struct, frozen=True, array_like=True):
     sizes: bytes
     checksum: bytes = b""  # of a part
     blocks: tuple[Block, ...] = ()  # of a part in the store
+    remaining: bytes = b""  # packed like the sizes: what a feed has yet to bring
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(memoryview(self.sizes).cast("Q"))
 
 
 class WorkerInfo(Struct, frozen=True):
@@ -128,6 +138,7 @@ class Published(Message, frozen=True):
 
 class Finished(Message, frozen=True):
     summary: dict[str, Any]
+    trace: Trace | None = None
 
 
 # From rank 0 to a worker.
@@ -149,6 +160,7 @@ class Run(Message, frozen=True):
     follows: int | None
     shards: list[Shard]
     totals: dict[str, int]
+    size_bytes: int = 0
 
 
 class Prepare(Message, frozen=True):
@@ -201,6 +213,17 @@ class Commit(Message, frozen=True):
     done: bytes | None = None
     pieces: tuple[bytes, ...] = ()
     reports: tuple[bytes, ...] = ()
+    goes_on: bool = False  # with its only piece, under the next attempt id
+    seconds: float = 0.0
+    fetch_seconds: float = 0.0
+    cpu_seconds: float = 0.0
+
+
+class Cut(Message, frozen=True):
+    """In the journal: all that had arrived of a bucket was made into tiles."""
+
+    stage: int
+    bucket: int
 
 
 class Unreadable(Message, frozen=True):

@@ -1,6 +1,7 @@
 """One job at rank 0, from its submission until its workers have cleaned up."""
 
 import sqlite3
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,8 @@ from mpilb import messages
 from mpilb.errors import JobError, MpilbError, StoppedError
 from mpilb.graph import Route
 from mpilb.messages import Failure, ForLauncher, JobClosed, JobSpec, Send, WorkerInfo
-from mpilb.scheduler.core import Event, Heard, Lost, Scheduler, Silent
+from mpilb.scheduler.core import Scheduler
+from mpilb.scheduler.events import Event, Presence
 from mpilb.staging import Staging
 
 Tell = Callable[[ForLauncher], None]
@@ -25,7 +27,7 @@ class RunningJob:
         self._staging = Staging(spec)
         earlier = self._staging.header.tokens[:-1]
         self._scheduler = Scheduler(spec.graph, self._hosts, spec.balance, run=len(earlier))
-        self._scheduler.resume(self._staging.journal.commits(), self._staging.is_sound)
+        self._scheduler.resume(self._staging.journal.entries(), self._staging.is_sound)
         self._resumed = sum(unit.committed for unit in self._scheduler.lineage.units)
         self._closed: dict[int, JobClosed] = {}
         self._ending: Failure | dict[str, Any] | None = self._staging.published_summary()
@@ -41,12 +43,12 @@ class RunningJob:
         """The workers that have yet to close the job."""
         return self._hosts.keys() - self._closed.keys()
 
-    def handle(self, event: Event) -> None:
-        stranger = isinstance(event, Silent | Heard | Lost) and event.worker not in self._hosts
+    def handle(self, event: Event, now_s: float) -> None:
+        stranger = isinstance(event, Presence) and event.worker not in self._hosts
         if self.ended or stranger:
             return
         scheduler = self._scheduler
-        for rank, order in scheduler.handle(event):
+        for rank, order in scheduler.handle(event, now_s):
             self._send(rank, order)
         try:
             if scheduler.lineage.complete:
@@ -56,9 +58,9 @@ class RunningJob:
                 self.end(summary)
             elif scheduler.failure:
                 self.end(scheduler.failure)
-            elif scheduler.commits:
-                self._staging.journal.record(scheduler.commits)
-                scheduler.commits.clear()
+            elif scheduler.entries:
+                self._staging.journal.record(scheduler.entries)
+                scheduler.entries.clear()
         except MpilbError as error:
             self.end(Failure.of(error))
         except (OSError, sqlite3.Error) as error:
@@ -85,7 +87,8 @@ class RunningJob:
         if isinstance(self._ending, Failure):
             self._tell(self._ending)
         else:
-            self._tell(messages.Finished(self._ending | {"workers": self._workers()}))
+            summary = self._ending | {"workers": self._workers()}
+            self._tell(messages.Finished(summary, self._scheduler.trace))
 
     def progress(self) -> messages.Progress:
         graph, lineage = self._spec.graph, self._scheduler.lineage
@@ -103,12 +106,13 @@ class RunningJob:
 
     def _summary(self) -> dict[str, Any]:
         scheduler, lineage = self._scheduler, self._scheduler.lineage
+        kinds = Counter(span.kind for span in scheduler.trace.spans)
         return {
             "output_rows": sum(part.rows for part in lineage.result()),
             **lineage.totals,
             "units": len(lineage.units),
-            "units_moved": scheduler.moved,
-            "units_rerun": scheduler.reruns,
+            "units_moved": kinds["moved"] + kinds["backup"],
+            "units_rerun": kinds["rerun"],
             "units_resumed": self._resumed,
             "splits": sum(len(stage.splits) for stage in self._spec.graph.stages),
             "splits_remote": scheduler.remote_splits,

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextvars import ContextVar
@@ -9,13 +10,14 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from mpilb.channels.inputs import Inputs, Partition
 from mpilb.dfs.blocks import Blocks
 from mpilb.errors import JobError
 from mpilb.graph import Plan
 from mpilb.memory import Budget
-from mpilb.messages import Commit, JobSpec, Run, Written
+from mpilb.messages import MASTER, Commit, JobSpec, Outcome, Report, Run, Send, Written
 
 T = TypeVar("T")
 
@@ -53,14 +55,20 @@ class PartialFold:
 class JobState:
     """What the units of one job share on one worker."""
 
-    def __init__(self, spec: JobSpec, folder: Path, inputs: Inputs, blocks: Blocks | None) -> None:
+    def __init__(
+        self, spec: JobSpec, folder: Path, inputs: Inputs, blocks: Blocks | None, send: Send
+    ) -> None:
         self.spec, self.folder, self.inputs, self._blocks = spec, folder, inputs, blocks
+        self._send = send
         self.budget = Budget(spec.memory_bytes)
         self.folds: dict[tuple[int, int], PartialFold] = {}  # by stage and partition
         self.spill_numbers = itertools.count()
         self._programs: dict[int, Program] = {}
         self._cache_stage = -1
         self._cache: dict[Hashable, Any] = {}
+
+    def report(self, outcome: Outcome) -> None:
+        self._send(MASTER, Report(self.spec.token, outcome))
 
     def blocks(self) -> Blocks:
         if self._blocks is None:
@@ -172,9 +180,31 @@ class Unit:
         partial.producers.update(shard.unit for shard in shards[:most_shards])
         return partial
 
+    def start(self) -> None:
+        self._started_s, self._waited_s = time.monotonic(), self.job.inputs.waited_s
+        self._cpu_s = time.thread_time()
+
     def commit(self, written: list[Written]) -> Commit:
-        counters, reports = dict(self._counters), tuple(self._reports)
-        return Commit(self.run.attempt, written, counters, *self._division, reports)
+        return Commit(
+            self.run.attempt,
+            written,
+            dict(self._counters),
+            *self._division,
+            tuple(self._reports),
+            seconds=time.monotonic() - self._started_s,
+            fetch_seconds=self.job.inputs.waited_s - self._waited_s,
+            cpu_seconds=time.thread_time() - self._cpu_s,
+        )
+
+    def go_on(self, written: list[Written], done: Any, rest: Any) -> None:
+        """For a feed: commit a chunk as `done`, and go on with the `rest` as the next attempt."""
+        pieces = pickle.dumps(done), (pickle.dumps(rest),)
+        self.job.report(
+            replace(self.commit(written), done=pieces[0], pieces=pieces[1], goes_on=True)
+        )
+        self.run = replace(self.run, attempt=self.run.attempt + 1)
+        self._counters, self._reports = Counter(), []
+        self.start()
 
 
 CURRENT: ContextVar[Unit] = ContextVar("unit")

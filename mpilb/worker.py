@@ -40,7 +40,7 @@ class OpenJob:
             self.disks = RemoteDisks(disk, rank, hosts, send)
             blocks = Blocks(disk, host, sorted(set(hosts.values())), self.disks.ask, slot)
             blocks.files = spec.stored_files
-        self.state = JobState(spec, folder, Inputs(self.fetcher), blocks)
+        self.state = JobState(spec, folder, Inputs(self.fetcher), blocks, send)
         self.fault: str | None = None
         try:
             self.root.mkdir(parents=True, exist_ok=True)
@@ -135,8 +135,7 @@ class Worker:
         state = job.state
         match order:
             case messages.Run() if job.fault:
-                retire = messages.Retire(order.attempt, job.fault)
-                self._send(MASTER, messages.Report(job.token, retire))
+                state.report(messages.Retire(order.attempt, job.fault))
             case messages.Run():
                 state.inputs.add(order.shards)
                 self._executor.submit(state, order)

@@ -18,7 +18,7 @@ import psutil
 import pyarrow.parquet as pq
 
 from hosts import NAMES, Hosts
-from support import alive, ranks_of, run, start
+from support import alive, ranks_of, run, start, wait_until
 
 HARMS = ["SIGKILL", "SIGSTOP", "SIGKILL", "SIGSTOP", "host"]
 RUNS_AT_ONCE = 2
@@ -41,10 +41,10 @@ class Workloads:
         }
         self.rows, self.seconds = {}, {}
         for name, command in self.commands.items():
-            started = time.monotonic()
-            result = run(*command, "--workers", 3, "-o", folder / f"{name}/")
+            result = run(*command, "--workers", 3, "-o", folder / name, "--summary", folder / "run")
             assert result.returncode == 0, result.stderr
-            self.seconds[name] = time.monotonic() - started
+            workers = json.loads((folder / "run").read_text())["workers"]
+            self.seconds[name] = max(worker["busy_seconds"] for worker in workers)
             self.rows[name] = rows_of(folder / name)
 
 
@@ -71,7 +71,9 @@ def harmed_run(workloads, seed):
         stack.callback(process.kill)
         while len(ranks := ranks_of(folder)) < 4 and process.poll() is None:
             time.sleep(0.05)
-        time.sleep(rng.uniform(0, 0.7) * workloads.seconds[name])
+        if rng.random() > 0.1:  # Otherwise the harm comes while the ranks start.
+            wait_until(lambda: list(folder.glob(".out*.mpilb")) or process.poll() is not None)
+            time.sleep(rng.random() * workloads.seconds[name])
         if harm == "host" and hosts:
             victim = rng.choice(NAMES[1:])
             hosts.lose(victim, silently=rng.random() < 0.5)

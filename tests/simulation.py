@@ -13,7 +13,8 @@ from collections import Counter, defaultdict, deque
 
 from mpilb.graph import Balance, Channel, Graph, Route, Split, Stage
 from mpilb.messages import Commit, Divide, Drop, Prepare, Retire, Run, Unreadable, Written
-from mpilb.scheduler.core import Found, Heard, Lost, Scheduler, Silent, Tick
+from mpilb.scheduler.core import Scheduler
+from mpilb.scheduler.events import Found, Heard, Lost, Silent, Tick
 
 from store_simulation import simulate_store
 
@@ -112,11 +113,11 @@ class Simulation:
     def handle(self, event):
         lineage = self.scheduler.lineage
         committed = {unit: unit.piece for unit in lineage.units if unit.committed}
-        for rank, order in self.scheduler.handle(event):
+        for rank, order in self.scheduler.handle(event, self.now_s):
             assert rank not in self.scheduler.lost
             self.workers[rank].orders.append(order)
-        self.journal += self.scheduler.commits
-        self.scheduler.commits.clear()
+        self.journal += self.scheduler.entries
+        self.scheduler.entries.clear()
         assert all(unit.committed and unit.piece == piece for unit, piece in committed.items())
         for stage in lineage.stages:
             assert stage.wanted == sum(unit.wanted for unit in stage.units)
@@ -124,7 +125,7 @@ class Simulation:
 
     def tick(self):
         self.now_s += self.rng.random() / 10
-        self.handle(Tick(self.now_s))
+        self.handle(Tick())
 
     def deliver(self):
         if self.events:
@@ -182,7 +183,14 @@ class Simulation:
             rows = [row for row in rows if row < cut]
             done, *pieces = map(pickle.dumps, [(low, cut), (cut, other), (other, high)])
         written = self.write(worker, run, rows)
-        return Commit(run.attempt, written, {stage.name: len(rows)}, done, tuple(pieces))
+        return Commit(
+            run.attempt,
+            written,
+            {stage.name: len(rows)},
+            done,
+            tuple(pieces),
+            seconds=self.rng.random() * worker.rank**2 / 20,
+        )
 
     def write(self, worker, run, rows):
         written = []

@@ -139,3 +139,49 @@ def ranks_of(temporary_folder):
         with contextlib.suppress(psutil.Error, KeyError):
             ranks |= {int(process.environ()["OMPI_COMM_WORLD_RANK"]): process} if ours else {}
     return ranks
+
+
+@contextlib.contextmanager
+def serving(*arguments, token="a secret"):
+    """A running `mpilb source`. Yields its port."""
+    with start("source", *arguments, "--listen", "127.0.0.1:0", env={"MPILB_TOKEN": token}) as site:
+        try:
+            line = next(line for line in site.stderr if "Compiling" not in line)
+            assert "Serving" in line, line
+            yield int(line.rsplit(":", 1)[1])
+        finally:
+            site.kill()
+
+
+def sql_join(left, right, on, how):
+    """What DuckDB makes of it, with mpilb's columns."""
+    import duckdb
+
+    keys = [
+        f"coalesce(l.{key}, r.{key}) AS {key}"
+        if how == "full"
+        else f"{'r' if how == 'right' else 'l'}.{key}"
+        for key in on
+    ]
+    others = [f"l.{name}" for name in left.column_names if name not in on]
+    if how not in ("semi", "anti"):
+        others += [f"r.{name}" for name in right.column_names if name not in on]
+    condition = " AND ".join(f"l.{key} = r.{key}" for key in on)
+    with duckdb.connect(config={"threads": 1}) as db:
+        for name, table in {"l": left, "r": right}.items():
+            db.register("given", table)
+            db.execute(f"CREATE TABLE {name} AS FROM given")
+        query = f"SELECT {', '.join(keys + others)} FROM l {how} JOIN r ON {condition}"
+        return db.execute(query).to_arrow_table()
+
+
+def rows_of(table):
+    """As a multiset in which NaN equals NaN, and a number equals itself in any type."""
+    columns = [column.to_pylist() for column in table.columns]
+    return Counter(
+        tuple(
+            repr(value) if value != value or isinstance(value, list | dict) else value
+            for value in row
+        )
+        for row in zip(*columns, strict=True)
+    )

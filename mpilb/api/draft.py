@@ -11,7 +11,7 @@ from mpilb.api.identity import code_digest
 from mpilb.errors import InputError
 from mpilb.formats.files import InputFile
 from mpilb.formats.source import Source
-from mpilb.graph import Channel, Graph, Route, Split, Stage
+from mpilb.graph import Channel, Graph, Route, Split, Stage, Tiling
 from mpilb.unit import Program
 
 
@@ -21,6 +21,8 @@ class DraftStage:
     program: Program
     source: Source | None = None
     folds: bool = False
+    live: bool = False
+    tiling: Tiling | None = None
     reads: list[int] = field(default_factory=list)
 
 
@@ -58,6 +60,8 @@ class Draft:
                 _splits(stage, workers),
                 tuple(dict.fromkeys(stage.reads)),
                 stage.folds,
+                stage.live,
+                stage.tiling,
             )
             for stage in order
         )

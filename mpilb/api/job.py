@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import json
 import os
+import pickle
 import socket
 import sys
 import tempfile
@@ -52,7 +53,10 @@ class Job:
         self.options = options
         self.display = options.get("display") or Display()
         self.store = StoreAccess(options.get("store"), self._on_worker)
-        self._draft = Draft()
+        self.draft = Draft()
+        self.summary: dict[str, Any] = {}
+        self.reports: list[Any] = []
+        """What its units have passed to `Unit.report`, once the job has run."""
         self._has_run = False
         self._most_bytes: int | None = None
         self._closing = contextlib.ExitStack()
@@ -68,11 +72,24 @@ class Job:
     def workers(self) -> list[WorkerInfo]:
         return self.cluster.workers(self._observe)
 
+    def resources(self) -> tuple[int, int]:
+        """The workers and their memory, to shape the graph by. On a resume, the first run's."""
+        name = self.options.get("output")
+        if name and self.options.get("resume"):
+            output = choose_output(name, self.options, TABLE_SINKS)[0]
+            if earlier := read_header(staging_folder(output)):
+                return earlier.plan.workers, earlier.plan.memory_bytes
+        return len(self.workers), self._memory_bytes()
+
+    def close(self) -> None:
+        """End what the job has started, if it is not going to run after all."""
+        self._closing.close()
+
     def read(self, source: Source) -> Stream:
         """Start a stage with one unit for each of the source's splits."""
         survey = source.survey()
         surveyed = [self.read(survey).named("survey").broadcast(survey.digest)] if survey else []
-        stream = start_stage(self._draft, "read", source.read, *surveyed, first=[PieceArgument()])
+        stream = start_stage(self.draft, "read", source.read, *surveyed, first=[PieceArgument()])
         stream.stage.source = source
         return stream
 
@@ -90,7 +107,7 @@ class Job:
         a user whose disk is about to fill how to get less.
         """
         started_s = time.monotonic()
-        if self._has_run or result.draft is not self._draft:
+        if self._has_run or result.draft is not self.draft:
             raise InputError("a job runs once, on a stream of its own")
         self._has_run = True
         with self._closing:
@@ -102,12 +119,12 @@ class Job:
                 free_bytes = min(psutil.virtual_memory().available, allowed_memory_bytes())
                 self._most_bytes = free_bytes // 2
             channel = writing.add_steps(result, output, sink, advice, self._most_bytes)
-            self._draft.check()
+            self.draft.check()
             target = output or self._temporary_output()
             summary = self.cluster.run(self._spec(channel, target), self._observe)
             table = None if output else self._read_table(target)
-        del summary["reports"]
-        summary = {"seconds": round(time.monotonic() - started_s, 3), **summary}
+        self.reports = [pickle.loads(report) for report in summary.pop("reports")]
+        summary = self.summary = {"seconds": round(time.monotonic() - started_s, 3), **summary}
         for report in reports:
             report.parent.mkdir(parents=True, exist_ok=True)
             report.write_text(json.dumps(summary, indent=2) + "\n")
@@ -137,7 +154,7 @@ class Job:
         name, summary_name = self.options.get("output"), self.options.get("summary")
         output, sink = choose_output(name, self.options, sinks) if name else (None, Arrow())
         reports = [Path(summary_name).expanduser().resolve()] if summary_name else []
-        check_targets(output, reports, self._draft.files)
+        check_targets(output, reports, self.draft.files)
         if output:
             if output.store:
                 self.store.open(create=True)
@@ -150,15 +167,13 @@ class Job:
     def _spec(self, result: int, output: Output) -> JobSpec:
         """A resumed job keeps its first run's plan, so that it makes the same choices."""
         options, cluster, workers = self.options, self.cluster, self.workers
-        memory, scratch = options.get("memory"), options.get("scratch") or cluster.scratch
-        memory = memory or cluster.memory
-        memory_bytes = parse_size(memory, "--memory") if memory else memory_share(workers)
-        inputs = {file.path: (file.size_bytes, file.modified_ns) for file in self._draft.files}
-        identity = Identity(self._draft.digest(options.get("partitions"), output.suffix), inputs)
+        memory_bytes, scratch = self._memory_bytes(), options.get("scratch") or cluster.scratch
+        inputs = {file.path: (file.size_bytes, file.modified_ns) for file in self.draft.files}
+        identity = Identity(self.draft.digest(options.get("partitions"), output.suffix), inputs)
         earlier = read_header(staging_folder(output)) if options.get("resume") else None
         if earlier:
             check_same(earlier.identity, identity)
-        graph = self._draft.compile(earlier.plan.workers if earlier else len(workers), result)
+        graph = self.draft.compile(earlier.plan.workers if earlier else len(workers), result)
         input_bytes = sum(split.size_bytes for stage in graph.stages for split in stage.splits)
         plan = Plan(len(workers), memory_bytes, input_bytes, options.get("partitions"))
         names = self.store.names
@@ -175,6 +190,10 @@ class Job:
             stored_files=self.store.blocks.files if names else {},
             resume=earlier is not None,
         )
+
+    def _memory_bytes(self) -> int:
+        memory = self.options.get("memory") or self.cluster.memory
+        return parse_size(memory, "--memory") if memory else memory_share(self.workers)
 
     def _temporary_output(self, *, shared: bool = True) -> Output:
         """Workers on other hosts are expected to share the current folder."""

@@ -1,5 +1,6 @@
 """What a worker knows of a job's committed shards, and how its units read them."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import wait
@@ -50,6 +51,7 @@ class Inputs:
 
     def __init__(self, fetcher: Fetcher) -> None:
         self.fetcher = fetcher
+        self.waited_s = 0.0
         self._shards: defaultdict[int, dict[int, Shard]] = defaultdict(dict)
 
     def add(self, shards: Iterable[Shard]) -> None:
@@ -70,7 +72,9 @@ class Inputs:
         pending = {copy for copy in copies if not copy.done()}
         while pending:
             check()
+            started_s = time.monotonic()
             pending = wait(pending, _CHECK_S).not_done
+            self.waited_s += time.monotonic() - started_s
         results = {shard: copy.result() for shard, copy in zip(shards, copies, strict=True)}
         files = {shard: file for shard, file in results.items() if file}
         if len(files) < len(shards):

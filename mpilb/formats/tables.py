@@ -70,13 +70,8 @@ class Tables(Source):
         return vars(self) | {"_tables": [], "files": []}
 
     def column(self, name: str) -> str:
-        """The column that a user means. Letter case matters only between columns that exist."""
-        if found := _match(_clean(str(name)), self.schema.names):
-            return found
-        names = ", ".join(map(repr, self.schema.names[:_MOST_NAMES_SHOWN]))
-        more = ", ..." * (len(self.schema) > _MOST_NAMES_SHOWN)
         hint = " If its first line is not the header, add --skip-lines N." * self.is_text
-        raise InputError(f"{self.description} has no column '{name}', only {names}{more}.{hint}")
+        return match_column(name, self.schema.names, self.description, hint)
 
     def select(self, columns: Iterable[str]) -> Self:
         """A source that reads only these columns, in this order."""
@@ -216,11 +211,16 @@ def _clean(name: str) -> str:
     return name.lstrip("\ufeff").strip()
 
 
-def _match(name: str, names: Sequence[str]) -> str | None:
-    if name in names:
-        return name
-    alike = [each for each in names if each.casefold() == name.casefold()]
-    return alike[0] if len(alike) == 1 else None
+def match_column(name: str, names: Sequence[str], table: str, hint: str = "") -> str:
+    """The column that a user means. Letter case matters only between columns that exist."""
+    wanted = name if name in names else _clean(str(name))
+    alike = [wanted] if wanted in names else [n for n in names if n.casefold() == wanted.casefold()]
+    if len(alike) == 1:
+        return alike[0]
+    shown = ", ".join(map(repr, names[:_MOST_NAMES_SHOWN])) + ", ..." * (
+        len(names) > _MOST_NAMES_SHOWN
+    )
+    raise InputError(f"{table} has no column '{name}', only {shown}.{hint}")
 
 
 def _is_integer(text: str | None) -> bool:

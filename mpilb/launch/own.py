@@ -41,6 +41,7 @@ class OwnRanks(Link):
         self._listener.listen()
         self._connection: Connection | None = None
         self._processes: set[psutil.Process] = set()
+        self._ranks: set[psutil.Process] = set()
         self._closed = False
         command += [sys.executable, "-P", "-m", _RANK_MODULE, address, str(workers + 1)]
         # In a session of their own, the ranks are spared the terminal's Ctrl-C and end in order.
@@ -75,6 +76,10 @@ class OwnRanks(Link):
     def _accept(self, timeout_s: float) -> Connection:
         deadline_s = time.monotonic() + timeout_s
         while not wait([self._listener], 0.1):
+            self._note_processes()
+            # The others would wait for ever in MPI's start for a rank that has died.
+            if not all(process.is_running() for process in self._ranks):
+                deadline_s = min(deadline_s, time.monotonic() + _LEAVE_S)
             if self._mpiexec.poll() is not None or time.monotonic() > deadline_s:
                 command = subprocess.list2cmdline(self._mpiexec.args)  # type: ignore[arg-type]
                 raise RanksLostError(f"the ranks did not start ({command})")
@@ -92,17 +97,19 @@ class OwnRanks(Link):
         if self._mpiexec.poll() is None:
             with contextlib.suppress(psutil.Error):
                 self._processes |= set(psutil.Process(self._mpiexec.pid).children(recursive=True))
+        for process in self._processes - self._ranks:
+            with contextlib.suppress(psutil.Error):
+                self._ranks |= {process} if _RANK_MODULE in process.cmdline()[:4] else set()
 
     def _end(self) -> None:
         """Ranks go first, since mpiexec would wake a stopped one. It ends those on other hosts."""
         self._closed = True
         self._note_processes()
         segments: set[str] = set()
-        for process in self._processes:
+        for process in self._ranks:
             with contextlib.suppress(psutil.Error):
                 segments |= {m.path for m in process.memory_maps() if "/sm_segment." in m.path}
-                if _RANK_MODULE in process.cmdline()[:4]:
-                    process.kill()
+                process.kill()
         self._mpiexec.terminate()
         self._wait(_LEAVE_S)
         self._mpiexec.kill()

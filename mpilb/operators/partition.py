@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from mpilb import kernels
@@ -20,9 +21,15 @@ def hash_partition(
     hashes = np.full(batch.num_rows, seed, np.uint64)
     for key in keys:
         _add_column(column_of(batch, key), hashes)
+    return split_by_hash(batch, hashes, count)
+
+
+def split_by_hash(
+    batch: pa.RecordBatch, hashes: NDArray[np.uint64], count: int
+) -> list[pa.RecordBatch]:
     order, ends = np.empty(batch.num_rows, np.uint32), np.zeros(count, np.int64)
     kernels.partitioning.order_by_hash(hashes, order, ends)
-    ordered = batch.take(order)
+    ordered = pc.take(batch, order, boundscheck=False)
     return [ordered[start:end] for start, end in itertools.pairwise([0, *ends.tolist()])]
 
 

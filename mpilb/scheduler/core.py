@@ -3,8 +3,8 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple, assert_never
+from functools import partial
+from typing import assert_never
 
 from msgspec.structs import replace
 
@@ -13,117 +13,66 @@ from mpilb.graph import Balance, Graph, Route
 from mpilb.messages import (
     Commit,
     Crashed,
-    Divide,
-    Drop,
+    Cut,
     Failure,
     Order,
     Outcome,
     Prepare,
     Retire,
-    Run,
     Shard,
     Unreadable,
 )
+from mpilb.scheduler.buddies import Buddies
+from mpilb.scheduler.events import Event, Found, Heard, Lost, Presence, Silent, Tick
 from mpilb.scheduler.lineage import NOBODY, Lineage, Unit
+from mpilb.scheduler.pace import Pace
 from mpilb.scheduler.policies import Locality, PartitionAssignment, Policy
+from mpilb.scheduler.relief import relieve
+from mpilb.scheduler.roster import Attempt, Roster, Worker
+from mpilb.trace import Span, StageInfo, Trace
 
-DIVIDE_AFTER_S = 0.1
 MOST_DEATHS_PER_UNIT = 2
 MOST_LOSSES_PER_UNIT = 8
-_RUN_SHIFT = 32  # An attempt's id starts with the number of its run.
 
-
-class Tick(NamedTuple):
-    now_s: float
-
-
-class Silent(NamedTuple):
-    """A worker has not been heard for a while. Its attempts may still commit."""
-
-    worker: int
-
-
-class Heard(NamedTuple):
-    worker: int
-
-
-class Lost(NamedTuple):
-    worker: int
-
-
-class Found(NamedTuple):
-    """A worker has shards of an earlier run, each given by channel and attempt."""
-
-    worker: int
-    shards: list[tuple[int, int]]
-
-
-Event = Outcome | Tick | Silent | Heard | Lost | Found
-
-
-@dataclass(eq=False, slots=True)
-class Attempt:
-    id: int
-    unit: Unit
-    worker: "Worker"
-    started_s: float
-    divisible: bool
-
-
-@dataclass(eq=False, slots=True)
-class Worker:
-    rank: int
-    host: str
-    attempts: list[Attempt] = field(default_factory=list)  # the first runs, the second waits
-    shards_told: Counter[int] = field(default_factory=Counter)  # by channel, a place in its log
-    prepared: dict[int, int] = field(default_factory=dict)  # by stage, shards known at the time
+Entry = tuple[int, Commit | Cut]
+"""For the journal: a commit with its unit, or a cut."""
 
 
 class Scheduler:
     """Drives one job, until `lineage.complete` or a `failure`.
 
-    Orders must reach each worker in sequence. Events may come late, twice or in any order.
+    Orders must reach each worker in sequence, and a feed's commits must come in sequence. Other
+    events may come late, twice or in any order.
     """
 
-    def __init__(
-        self, graph: Graph, hosts: Mapping[int, str], balance: Balance, run: int = 0
-    ) -> None:
+    def __init__(self, graph: Graph, hosts: Mapping[int, str], balance: Balance, run: int = 0):
         self.lineage = Lineage(graph)
         self.failure: Failure | None = None
         self.absent: set[int] = set()
         self.lost: set[int] = set()
-        self.reruns = self.remote_splits = 0
-        self.commits: list[tuple[int, Commit]] = []  # for the journal, each with its unit
+        self.entries: list[Entry] = []
+        self.remote_splits = 0
+        self.trace = Trace(_describe_stages(graph), dict(hosts), balance.value)
         self._graph, self._balance = graph, balance
-        self._workers = {rank: Worker(rank, host) for rank, host in hosts.items()}
+        self._pace = Pace()
+        self._roster = Roster(hosts, self.lineage, self._pace, run)
+        self._waiting = [self._policy(stage, hosts) for stage in range(len(graph.stages))]
+        self._ready: list[int] = []
         self._retired: dict[int, str] = {}
-        self._usable = dict(self._workers)
-        self._ranks = list(hosts)
-        self._idle = dict(self._workers)
-        self._waiting: list[Policy] = [
-            Locality(hosts) if stage.splits else PartitionAssignment(balance)
-            for stage in graph.stages
-        ]
-        self._attempts: dict[int, Attempt] = {}
-        self._attempts_at: dict[Unit, list[Attempt]] = {}
-        self._attempt_ids = itertools.count(run << _RUN_SHIFT)
+        self._prepared: dict[tuple[int, int], int] = {}  # by stage and worker, the shards known
+        self._strays: dict[tuple[int, int], Shard] = {}
         self._deaths: Counter[Unit] = Counter()
         self._losses: Counter[int] = Counter()
-        self._strays: dict[tuple[int, int], Shard] = {}
-        self._now_s = 0.0
-        self._orders: list[tuple[int, Order]] = []
+        self._tick_policies()
 
-    @property
-    def moved(self) -> int:
-        return sum(waiting.moved for waiting in self._waiting)
-
-    def resume(
-        self, commits: Iterable[tuple[int, Commit]], is_sound: Callable[[Shard], bool]
-    ) -> None:
+    def resume(self, entries: Iterable[Entry], is_sound: Callable[[Shard], bool]) -> None:
         """Take up the journal, before any event. `is_sound` checks a part of the output."""
         lineage = self.lineage
-        for unit, commit in commits:
-            lineage.commit(lineage.units[unit], NOBODY, commit)
+        for unit, entry in entries:
+            if isinstance(entry, Cut):
+                lineage.cut(entry.stage, entry.bucket)
+            else:
+                lineage.commit(lineage.units[unit], NOBODY, entry)
         for shard in (shard for unit in lineage.units for shard in unit.shards.values()):
             if self._graph.channels[shard.channel].route is not Route.PARTS:
                 self._strays[shard.channel, shard.attempt] = shard
@@ -131,56 +80,89 @@ class Scheduler:
                 lineage.discard(shard)
         self._reassess()
 
-    def handle(self, event: Event) -> list[tuple[int, Order]]:
-        """Returns orders, each with the rank that it is for."""
-        freed = None
+    def handle(self, event: Event, now_s: float) -> list[tuple[int, Order]]:
+        """`now_s` counts from the start of the run. Returns orders, each with its worker."""
+        roster, freed = self._roster, None
+        self._pace.now_s = self.trace.seconds = now_s
         match event:
             case Tick():
-                self._now_s = event.now_s
+                self._tick_policies()
             case Silent() | Heard() | Lost():
                 self._on_presence(event)
             case Found():
                 self._on_found(event)
-            case _ if attempt := self._attempts.get(event.attempt):
+            case _ if attempt := roster.attempts.get(event.attempt):
                 freed = attempt.worker
                 self._on_outcome(attempt, event)
-        if self.failure is None and not self.lineage.complete:
-            self._queue_changed(freed)
+        if self.failure is None and not self.lineage.complete and roster.usable:
             self._dispatch(freed)
             if isinstance(event, Tick):
-                self._relieve()
+                if roster.idle and self._balance is Balance.DYNAMIC:
+                    relieve(roster, self._pace)
+                    self._dispatch(None)
                 self._prepare()
-        orders, self._orders = self._orders, []
+        orders, roster.orders = roster.orders, []
         return orders
 
-    def describe(self, unit: Unit) -> str:
-        return f"unit {unit.index} of stage '{self._graph.stages[unit.stage].name}'"
+    def _policy(self, stage: int, hosts: Mapping[int, str]) -> Policy:
+        if tiler := self.lineage.tilers.get(stage):
+            return Buddies(tiler, self._balance, self._pace, partial(self._cut, stage), self.trace)
+        if self._graph.stages[stage].splits:
+            return Locality(hosts, self._pace)
+        return PartitionAssignment(self._balance, self._pace)
+
+    def _cut(self, stage: int, bucket: int) -> list[Unit]:
+        self.entries.append((NOBODY, Cut(stage, bucket)))
+        return self.lineage.cut(stage, bucket)
 
     # Events.
 
     def _on_outcome(self, attempt: Attempt, outcome: Outcome) -> None:
-        unit, rank = attempt.unit, attempt.worker.rank
-        self._end(attempt)
+        roster, worker = self._roster, attempt.worker
+        roster.end(attempt)
         match outcome:
             case Commit():
-                # A rival may have divided the unit elsewhere, so it cannot even serve as a rerun.
-                for rival in list(self._attempts_at.get(unit, ())):
-                    self._drop(rival)
-                self.lineage.commit(unit, rank, outcome)
-                self.commits.append((unit.id, outcome))
-                if rank in self.absent:
-                    self._reassess()
+                self._on_commit(attempt, outcome)
             case Unreadable():
                 self._on_unreadable(outcome.shards)
             case Crashed():
                 self.failure = outcome.failure
             case Retire():
-                self._retired[rank] = outcome.reason
-                for waiting in list(attempt.worker.attempts):
-                    self._drop(waiting)
+                self._retired[worker.rank] = outcome.reason
+                for other in [*worker.attempts, *worker.feeds]:
+                    roster.drop(other)
                 self._reassess()
             case _:
                 assert_never(outcome)
+
+    def _on_commit(self, attempt: Attempt, commit: Commit) -> None:
+        roster, unit, worker = self._roster, attempt.unit, attempt.worker
+        # A rival may have divided the unit elsewhere, so it cannot even serve as a rerun.
+        for rival in list(roster.attempts_at(unit)):
+            roster.drop(rival)
+        self._measure(attempt, commit)
+        pieces = self.lineage.commit(unit, worker.rank, commit)
+        self.entries.append((unit.id, commit))
+        if commit.goes_on:
+            roster.open(attempt.id + 1, pieces[0], worker)
+        if worker.rank in self.absent:
+            self._reassess()
+
+    def _measure(self, attempt: Attempt, commit: Commit) -> None:
+        unit, worker, pace = attempt.unit, attempt.worker, self._pace
+        self.remote_splits += bool(unit.hosts) and worker.host not in unit.hosts
+        if commit.done is None and not unit.is_piece:
+            pace.record(unit, worker.rank, commit.seconds - commit.fetch_seconds)
+            if unit.moved:
+                pace.record_move(unit, commit.fetch_seconds)
+        kinds = {"rerun": attempt.is_rerun, "backup": attempt.is_backup, "moved": unit.moved}
+        kind = next((name for name, applies in kinds.items() if applies), "piece" * unit.is_piece)
+        times = max(pace.now_s - commit.seconds, 0), pace.now_s
+        sizes = unit.size_bytes, sum(written.size_bytes for written in commit.written)
+        costs = commit.fetch_seconds, commit.cpu_seconds
+        self.trace.spans.append(
+            Span(worker.rank, unit.stage, unit.index, *times, *costs, *sizes, kind)
+        )
 
     def _on_unreadable(self, shards: list[Shard]) -> None:
         news = [shard.unit for shard in shards if self.lineage.discard(shard)]
@@ -188,7 +170,7 @@ class Scheduler:
         for unit in news:
             if self._losses[unit] == MOST_LOSSES_PER_UNIT:
                 self._fail(
-                    f"the output of {self.describe(self.lineage.units[unit])} was lost "
+                    f"the output of {self._describe(self.lineage.units[unit])} was lost "
                     f"{MOST_LOSSES_PER_UNIT} times. Is something removing the scratch folders?"
                 )
         if news:
@@ -201,155 +183,131 @@ class Scheduler:
                 self.lineage.place(replace(stray, worker=found.worker))
         self._reassess()
 
-    def _on_presence(self, event: Silent | Heard | Lost) -> None:
+    def _on_presence(self, event: Presence) -> None:
         if event.worker in self.lost:
             return
         if isinstance(event, Heard):
             self.absent.discard(event.worker)
         else:
             self.absent.add(event.worker)
+            self.trace.losses.append((self._pace.now_s, event.worker))
         if isinstance(event, Lost):
             self.lost.add(event.worker)
-            attempts = list(self._workers[event.worker].attempts)
-            for attempt in attempts:
-                self._end(attempt)
-            if attempts:
-                self._blame(attempts[0].unit)
+            worker = self._roster.workers[event.worker]
+            if worker.attempts:
+                self._blame(worker.attempts[0].unit)
+            for attempt in [*worker.attempts, *worker.feeds]:
+                self._roster.end(attempt)
         self._reassess()
 
     def _blame(self, unit: Unit) -> None:
         self._deaths[unit] += 1
         if self._deaths[unit] == MOST_DEATHS_PER_UNIT:
             self._fail(
-                f"{self.describe(unit)} has killed {MOST_DEATHS_PER_UNIT} workers. "
+                f"{self._describe(unit)} has killed {MOST_DEATHS_PER_UNIT} workers. "
                 "It may crash, or need more memory than their hosts allow."
             )
 
     def _reassess(self) -> None:
         """Start from the facts again, after a change in who is there or in what can be read."""
-        excused = self.absent | self._retired.keys()
-        for rank in self._usable.keys() & excused:
-            for waiting in self._waiting:
-                for unit in waiting.dealt(rank):
-                    waiting.remove(unit)
-        self._usable = {rank: w for rank, w in self._workers.items() if rank not in excused}
-        self._ranks = list(self._usable)
-        self._idle = {rank: w for rank, w in self._usable.items() if not w.attempts}
+        roster, excused = self._roster, self.absent | self._retired.keys()
+        for rank, waiting in itertools.product(roster.usable.keys() & excused, self._waiting):
+            for unit in waiting.dealt(rank):
+                waiting.remove(unit)
+        roster.excuse(excused)
+        self._tick_policies()
         self.lineage.reassess(self.absent)
-        if self._retired and len(self.lost | self._retired.keys()) == len(self._workers):
+        self._ready = []
+        if self._retired and len(self.lost | self._retired.keys()) == len(roster.workers):
             self._fail(next(iter(self._retired.values())))
-        elif len(self.absent) == len(self._workers) and self.lost:
-            last = "".join(f", the last on {self.describe(u)}" for u in list(self._deaths)[-1:])
+        elif len(self.absent) == len(roster.workers) and self.lost:
+            last = "".join(f", the last on {self._describe(u)}" for u in list(self._deaths)[-1:])
             self.failure = self.failure or Failure.of(StoppedError(f"every worker has died{last}"))
 
     def _fail(self, reason: str) -> None:
         self.failure = self.failure or Failure.of(JobError(reason))
 
-    # Attempts.
+    def _describe(self, unit: Unit) -> str:
+        return f"unit {unit.index} of stage '{self._graph.stages[unit.stage].name}'"
 
-    def _queue_changed(self, freed: Worker | None) -> None:
-        """A unit waits while it is wanted, has its own input, and no present worker is on it."""
-        if not self._usable:
-            return
-        for unit in self.lineage.changed:
+    # Orders.
+
+    def _tick_policies(self) -> None:
+        workers = list(self._roster.usable)
+        for waiting in self._waiting:
+            waiting.tick(workers)
+
+    def _dispatch(self, freed: Worker | None) -> None:
+        """Serve the worker that has just reported, and idle ones if there is news for them.
+
+        Upstream stages come first, since everything else waits for them.
+        """
+        roster, queued = self._roster, self._queue_changed(freed)
+        before = self._ready
+        self._ready = [n for n, w in enumerate(self._waiting) if w and self.lineage.is_ready(n)]
+        if freed and freed.rank in roster.usable:
+            self._serve(freed)
+        if not freed or any(stage in queued or stage not in before for stage in self._ready):
+            for worker in list(roster.idle.values()) if self._ready else ():
+                if not any(self._waiting[stage] for stage in self._ready):
+                    break
+                self._serve(worker)
+
+    def _queue_changed(self, freed: Worker | None) -> set[int]:
+        """A unit waits while it is wanted, has its own input, and no present worker is on it.
+
+        Returns the stages that have new units waiting.
+        """
+        roster, queued = self._roster, set()
+        changed, self.lineage.changed = self.lineage.changed, []
+        for unit in changed:
             waiting, followed = self._waiting[unit.stage], self.lineage.followed_shard(unit)
-            attempts = self._attempts_at.get(unit, ())
             waits = (
                 unit.wanted
                 and (unit.follows is None or followed is not None)
-                and all(attempt.worker.rank in self.absent for attempt in attempts)
+                and all(each.worker.rank in self.absent for each in roster.attempts_at(unit))
             )
-            if waits and unit not in waiting:
+            if waits and self._graph.stages[unit.stage].live:
+                roster.start(unit, min(roster.usable.values(), key=lambda w: len(w.feeds)))
+            elif waits and unit not in waiting:
                 # A piece starts with the worker that left it, which has its input at hand.
-                home = freed.rank if freed and unit.piece else followed and followed.worker
-                waiting.add(unit, home if home in self._usable else None, self._ranks)
+                home = freed.rank if freed and unit.is_piece else followed and followed.worker
+                waiting.add(unit, home if home in roster.usable else None)
+                queued.add(unit.stage)
             elif unit in waiting and not waits:
                 waiting.remove(unit)
-        self.lineage.changed.clear()
+        return queued
 
-    def _dispatch(self, freed: Worker | None) -> None:
-        """Upstream stages come first, since everything else waits for them."""
-        stages = [n for n, units in enumerate(self._waiting) if units and self.lineage.is_ready(n)]
-        workers = [freed] if freed and freed.rank in self._usable else []
-        for worker in itertools.chain(workers, list(self._idle.values()) if stages else ()):
-            for stage in stages:
-                waiting = self._waiting[stage]
-                while self._has_room(worker, waiting) and (unit := waiting.choose(worker.rank)):
-                    waiting.remove(unit)
-                    self._start(unit, worker)
-
-    def _has_room(self, worker: Worker, waiting: Policy) -> bool:
-        """While there is plenty, confirm one unit ahead, so that no worker waits on rank 0."""
-        plenty = self._balance is Balance.DYNAMIC and len(waiting) > len(self._usable)
-        return len(worker.attempts) < (2 if plenty else 1)
-
-    def _start(self, unit: Unit, worker: Worker) -> None:
-        attempt = Attempt(next(self._attempt_ids), unit, worker, self._now_s, not unit.committed)
-        self._attempts[attempt.id] = attempt
-        self._attempts_at.setdefault(unit, []).append(attempt)
-        worker.attempts.append(attempt)
-        self._idle.pop(worker.rank, None)
-        self.reruns += unit.committed
-        self.remote_splits += bool(unit.hosts) and worker.host not in unit.hosts
-        shards = self._news(worker, unit.stage)
-        if followed := self.lineage.followed_shard(unit):
-            shards.append(followed)
-        follows, totals = followed.unit if followed else None, self.lineage.totals
-        run = Run(attempt.id, unit.stage, unit.index, unit.piece, follows, shards, totals)
-        self._orders.append((worker.rank, run))
-
-    def _end(self, attempt: Attempt) -> None:
-        worker, unit = attempt.worker, attempt.unit
-        del self._attempts[attempt.id]
-        self._attempts_at[unit].remove(attempt)
-        if not self._attempts_at[unit]:
-            del self._attempts_at[unit]
-        if worker.attempts[0] is attempt:
-            worker.attempts[-1].started_s = self._now_s
-        worker.attempts.remove(attempt)
-        if not worker.attempts and worker.rank in self._usable:
-            self._idle[worker.rank] = worker
-        self.lineage.changed.append(unit)
-
-    def _drop(self, attempt: Attempt) -> None:
-        self._end(attempt)
-        self._orders.append((attempt.worker.rank, Drop(attempt.id)))
-
-    def _news(self, worker: Worker, stage: int) -> list[Shard]:
-        news: list[Shard] = []
-        for channel in self._graph.reads(stage, Route.SHUFFLE, Route.BROADCAST, Route.PARTS):
-            log = self.lineage.channels[channel].log
-            news += log[worker.shards_told[channel] :]
-            worker.shards_told[channel] = len(log)
-        return news
-
-    # Work at intervals.
-
-    def _relieve(self) -> None:
-        """Find work for idle workers among those that have been on one unit for longest."""
-        if not self._idle or self._balance is not Balance.DYNAMIC:
-            return
-        running = [worker.attempts[0] for worker in self._usable.values() if worker.attempts]
-        slow = [each for each in running if self._now_s - each.started_s >= DIVIDE_AFTER_S]
-        slow = sorted(slow, key=lambda attempt: attempt.started_s)[: len(self._idle)]
-        pieces = 2 + 2 * len(self._idle) // max(len(slow), 1)
-        for attempt in slow:
-            if len(attempt.worker.attempts) > 1:
-                self._drop(attempt.worker.attempts[1])
-            elif attempt.divisible:
-                attempt.divisible = False
-                self._orders.append((attempt.worker.rank, Divide(attempt.id, pieces)))
-        self._queue_changed(None)
-        self._dispatch(None)
+    def _serve(self, worker: Worker) -> None:
+        """While there is plenty, one unit is confirmed ahead, so that no worker waits on rank 0."""
+        roster = self._roster
+        for stage in self._ready:
+            waiting = self._waiting[stage]
+            while len(worker.attempts) < 2:
+                ahead = bool(worker.attempts)
+                plenty = self._balance is Balance.DYNAMIC and len(waiting) > len(roster.usable)
+                if (ahead and not plenty) or not (unit := waiting.choose(worker.rank, ahead=ahead)):
+                    break
+                waiting.remove(unit)
+                roster.start(unit, worker)
 
     def _prepare(self) -> None:
         """Tell workers of new shards for the partitions that they were dealt."""
+        roster = self._roster
         for stage, waiting in enumerate(self._waiting):
             channels = self._graph.reads(stage, Route.SHUFFLE) if waiting else []
             known = sum(len(self.lineage.channels[channel].log) for channel in channels)
-            for worker in self._usable.values() if known else ():
-                if worker.prepared.get(stage) != known and (units := waiting.dealt(worker.rank)):
-                    worker.prepared[stage] = known
+            for rank, worker in roster.usable.items() if known else ():
+                if self._prepared.get((stage, rank)) != known and (units := waiting.dealt(rank)):
+                    self._prepared[stage, rank] = known
                     partitions = sorted({unit.index for unit in units})
-                    prepare = Prepare(stage, partitions, self._news(worker, stage))
-                    self._orders.append((worker.rank, prepare))
+                    roster.orders.append(
+                        (rank, Prepare(stage, partitions, roster.news(worker, stage)))
+                    )
+
+
+def _describe_stages(graph: Graph) -> list[StageInfo]:
+    channels = [(channel.producer, channel.route.value) for channel in graph.channels]
+    return [
+        StageInfo(stage.name, [channels[read] for read in stage.reads]) for stage in graph.stages
+    ]

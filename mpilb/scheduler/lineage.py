@@ -1,12 +1,13 @@
 """A job's units, what they have committed, and which of them have to run."""
 
-import struct
+import pickle
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from mpilb.graph import Graph, Route
+from mpilb.graph import Graph, Route, Tile
 from mpilb.messages import Commit, Shard, Written
+from mpilb.scheduler.tiles import Tiler, unpack_sizes
 
 NOBODY = -1
 """The worker of a shard from an earlier run, until some worker finds it."""
@@ -29,6 +30,8 @@ class Unit:
     shards: dict[int, Shard] = field(default_factory=dict)
     committed: bool = False
     wanted: bool = True
+    is_piece: bool = False  # whose size is only that of the unit that it is part of
+    moved: bool = False
 
 
 @dataclass(slots=True)
@@ -46,6 +49,7 @@ class StageState:
 class ChannelState:
     log: list[Shard] = field(default_factory=list)  # a later shard of a unit replaces an earlier
     missing: set[Unit] = field(default_factory=set)  # whose shards cannot be had now
+    shards: int = 0
     packed_sizes: int = 0  # as one long integer, packed sizes add up in a single operation
 
 
@@ -63,6 +67,9 @@ class Lineage:
         self.totals: dict[str, int] = {}
         self.reports: list[bytes] = []
         self.changed: list[Unit] = []
+        self.tilers = {
+            n: Tiler(stage.tiling) for n, stage in enumerate(graph.stages) if stage.tiling
+        }
         self._gone: set[Shard] = set()
         numbers = range(len(graph.stages))
         self._whole_inputs = [graph.reads(stage, *_WHOLE) for stage in numbers]
@@ -88,9 +95,10 @@ class Lineage:
         return sorted(shards, key=lambda shard: (shard.index, shard.unit))
 
     def is_ready(self, stage: int) -> bool:
-        """Whether every channel that its units read from all producers is whole."""
+        """Whether every channel that its units read from all producers is whole, so far."""
         return all(
-            self._producer(channel).finished and not self.channels[channel].missing
+            (self._producer(channel).finished or stage in self.tilers)
+            and not self.channels[channel].missing
             for channel in self._whole_inputs[stage]
         )
 
@@ -103,28 +111,40 @@ class Lineage:
         return None if missing else unit.follows.shards[channel]
 
     def sizes(self, channel: int, partitions: int = 1) -> tuple[int, ...]:
-        packed = self.channels[channel].packed_sizes.to_bytes(8 * partitions, "little")
-        return struct.unpack(f"<{partitions}Q", packed)
+        return unpack_sizes(self.channels[channel].packed_sizes.to_bytes(8 * partitions, "little"))
 
-    def commit(self, unit: Unit, worker: int, commit: Commit) -> None:
-        """Take the first attempt at a unit to finish, or a rerun's shards in place of lost ones."""
+    def commit(self, unit: Unit, worker: int, commit: Commit) -> list[Unit]:
+        """Take the first attempt at a unit to finish, or a rerun's shards in place of lost ones.
+
+        Returns the pieces that it has left.
+        """
         for written in commit.written:
             place = written.channel, unit.index, unit.id, commit.attempt, worker
-            self.place(Shard(*place, written.rows, written.checksum, written.blocks))
+            before, state = unit.shards.get(written.channel), self.channels[written.channel]
+            number = before.number if before else state.shards
+            state.shards += before is None
+            self.place(Shard(*place, written.rows, number, written.checksum, written.blocks))
         self._want(unit, False)
         self.changed += unit.followers
         if unit.committed:
-            return
+            return []
         self._mark_committed(unit)
         self.stages[unit.stage].counters.update(commit.counters)
         self.reports += commit.reports
         if commit.done is not None:
             unit.piece = commit.done
-        for piece in commit.pieces:
-            self._add(unit.stage, unit.index, piece, unit.follows).size_bytes = unit.size_bytes
+        pieces = [self._add(unit.stage, unit.index, piece, unit.follows) for piece in commit.pieces]
+        for piece in pieces:
+            piece.size_bytes, piece.is_piece = unit.size_bytes, True
         for written in commit.written:
             self._add_readers(unit, written)
+            if tiler := self.tilers.get(unit.stage):
+                tiler.buckets[unit.index].output_bytes += written.size_bytes
         self._settle()
+        return pieces
+
+    def cut(self, stage: int, bucket: int) -> list[Unit]:
+        return self._add_tiles(stage, bucket, self.tilers[stage].cut(bucket))
 
     def place(self, shard: Shard) -> None:
         unit, channel = self.units[shard.unit], self.channels[shard.channel]
@@ -181,15 +201,31 @@ class Lineage:
         self.channels[written.channel].packed_sizes += packed_sizes
         route = self.graph.channels[written.channel].route
         for reader in self._readers[written.channel]:
-            if route is Route.ONE_TO_ONE:
+            if tiler := self.tilers.get(reader):
+                side, producer = (
+                    self.graph.stages[reader].reads.index(written.channel),
+                    self.stages[unit.stage],
+                )
+                share_left = producer.uncommitted / len(producer.units)
+                tiler.add_chunk(side, written.sizes, written.remaining, share_left)
+            elif route is Route.ONE_TO_ONE:
                 self._add(reader, unit.index, follows=unit).size_bytes = packed_sizes
             elif route is Route.SHUFFLE:
-                self._add_partitions(reader, len(written.sizes) // 8)
+                self._add_partitions(reader, written.sizes)
 
-    def _add_partitions(self, stage: int, count: int) -> None:
+    def _add_tiles(
+        self, stage: int, bucket: int, tiles: Sequence[tuple[Tile | None, int]]
+    ) -> list[Unit]:
+        units = [self._add(stage, bucket, pickle.dumps(tile)) for tile, _ in tiles]
+        for unit, (_, size_bytes) in zip(units, tiles, strict=True):
+            unit.size_bytes = size_bytes
+        return units
+
+    def _add_partitions(self, stage: int, sizes: bytes) -> None:
+        """The first producer's sizes serve as a sample, until all of them are known."""
         state = self.stages[stage]
-        for index in range(state.partitions, count):
-            self._add(stage, index)
+        for size_bytes in unpack_sizes(sizes[8 * state.partitions :]):
+            self._add(stage, state.partitions).size_bytes = size_bytes
             state.partitions += 1
 
     def _want(self, unit: Unit, wanted: bool) -> None:
@@ -206,7 +242,10 @@ class Lineage:
             reads = self.graph.stages[number].reads
             if not stage.sealed and all(self._producer(read).finished for read in reads):
                 stage.sealed = True
-                if self.graph.reads(number, Route.SHUFFLE, Route.PARTS):
+                if tiler := self.tilers.get(number):
+                    for bucket in range(len(tiler.buckets)):
+                        self._add_tiles(number, bucket, tiler.close(bucket))
+                elif self.graph.reads(number, Route.SHUFFLE, Route.PARTS):
                     self._size_partitions(number)
             if stage.sealed and not stage.uncommitted and not stage.finished:
                 stage.finished = True
@@ -216,7 +255,7 @@ class Lineage:
 
     def _size_partitions(self, stage: int) -> None:
         """Empty partitions need no attempt, except the first, so that every stage runs once."""
-        self._add_partitions(stage, 1)
+        self._add_partitions(stage, bytes(8))
         state = self.stages[stage]
         inputs = [self.sizes(c, state.partitions) for c in self.graph.reads(stage, Route.SHUFFLE)]
         for unit in state.units:

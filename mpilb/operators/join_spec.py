@@ -1,0 +1,137 @@
+"""What a join compares and which columns come out of it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple, get_args
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mpilb.errors import InputError
+from mpilb.operators.key_types import KeyColumn, KeyPair, plain_type
+from mpilb.operators.keys import convert
+
+How = Literal["inner", "left", "right", "full", "semi", "anti"]
+LEFT, RIGHT = SIDES = 0, 1
+
+_KEEPS_UNMATCHED = ("left", "full", "anti"), ("right", "full")
+
+
+class Column(NamedTuple):
+    """`sources` has its name on each side, or None where that side does not have it."""
+
+    field: pa.Field
+    sources: tuple[str | None, str | None]
+
+
+class JoinSpec:
+    description = "the result"
+
+    def __init__(
+        self,
+        how: How,
+        schemas: Sequence[pa.Schema],
+        pairs: Sequence[KeyPair],
+        *,
+        cast_keys: bool = False,
+    ) -> None:
+        self.how = check_how(how)
+        self.keys: list[list[KeyColumn]] = [[pair[side] for pair in pairs] for side in SIDES]
+        self.has_pairs = how not in ("semi", "anti")
+        self.columns: dict[str, Column] = {}
+        for pair in pairs:
+            own = plain_type(schemas[LEFT].field(pair.left.name).type)
+            kind = pair.common_type if cast_keys or how in ("right", "full") else own
+            column = Column(pa.field(pair.left.name, kind), (pair.left.name, pair.right.name))
+            self.columns.setdefault(pair.left.name, column)
+        self._key_names = list(self.columns)
+        for side in SIDES if self.has_pairs else [LEFT]:
+            keys = {key.name for key in self.keys[side]}
+            others = [field for field in schemas[side] if field.name not in keys]
+            for field in others:
+                name = field.name
+                while name in self.columns:
+                    name += "_right"
+                sources = (field.name, None) if side == LEFT else (None, field.name)
+                self.columns[name] = Column(pa.field(name, plain_type(field.type)), sources)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema(column.field for column in self.columns.values())
+
+    def select(self, names: Iterable[str]) -> None:
+        """Keep the keys and these columns of the result."""
+        wanted = {*self._key_names, *names}
+        self.columns = {name: column for name, column in self.columns.items() if name in wanted}
+
+    def needs(self, side: int) -> list[str]:
+        """The columns to read from a side."""
+        shown = filter(None, (column.sources[side] for column in self.columns.values()))
+        return list(dict.fromkeys([*(key.name for key in self.keys[side]), *shown]))
+
+    def emits_alone(self, side: int) -> bool:
+        """Whether rows of this side come out without a partner, by whether they have a match."""
+        return self.how in _KEEPS_UNMATCHED[side] or (self.how == "semi" and side == LEFT)
+
+    def paired(self, probe: int, rows: pa.RecordBatch, partners: "Partners") -> pa.RecordBatch:
+        """Put probe rows beside their matches."""
+        columns = []
+        for field, sources in self.columns.values():
+            side = (
+                RIGHT if sources[LEFT] is None or (self.how == "right" and sources[RIGHT]) else LEFT
+            )
+            # Equal keys of one type are the same, so the probe's save a lookup. Zeros have signs.
+            if all(sources) and not pa.types.is_floating(field.type):
+                kinds = {
+                    rows.schema.field(sources[probe]).type,
+                    partners.type_of(sources[1 - probe]),
+                }
+                side = probe if kinds == {field.type} else side
+            values = rows[sources[side]] if side == probe else partners.take(sources[side])
+            columns.append(self._as_output(values, field, side))
+        return pa.RecordBatch.from_arrays(columns, schema=self.schema)
+
+    def alone(self, side: int, rows: pa.RecordBatch, matched: pa.Array) -> pa.RecordBatch:
+        rows = rows.filter(matched if self.how == "semi" else pc.invert(matched))
+        columns = [
+            self._as_output(rows[sources[side]], field, side)
+            if sources[side]
+            else pa.nulls(len(rows), field.type)
+            for field, sources in self.columns.values()
+        ]
+        return pa.RecordBatch.from_arrays(columns, schema=self.schema)
+
+    def _as_output(self, values: pa.Array, field: pa.Field, side: int) -> pa.Array:
+        if values.type == field.type:
+            return values
+        name = self.columns[field.name].sources[side]
+        key = next(key for key in self.keys[side] if key.name == name)
+        return convert(convert(values, key.value_type, key), field.type, key)
+
+
+class Partners(NamedTuple):
+    """Rows of the build side, of which only the columns that are asked for are copied."""
+
+    rows: pa.RecordBatch
+    numbers: pa.Array
+
+    def type_of(self, name: str | None) -> pa.DataType:
+        return self.rows.schema.field(name).type
+
+    def take(self, name: str | None) -> pa.Array:
+        return pc.take(self.rows[name], self.numbers, boundscheck=False)
+
+
+def check_how(how: How) -> How:
+    if how not in get_args(How):
+        raise InputError(f"--how must be one of {', '.join(get_args(How))}, not '{how}'")
+    return how
+
+
+def decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Without dictionaries or runs, which would be copied whole into every partition."""
+    for number, field in enumerate(batch.schema):
+        while (column := batch.column(number)).type != plain_type(field.type):
+            is_runs = pa.types.is_run_end_encoded(column.type)
+            plain = pc.run_end_decode(column) if is_runs else column.dictionary_decode()
+            batch = batch.set_column(number, field.name, plain)
+    return batch
