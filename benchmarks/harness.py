@@ -24,6 +24,17 @@ def seconds(*command, repeats=1, **options):
     return statistics.median(times)
 
 
+def timed(function, *arguments, **options):
+    """The median time of three calls, and the last one's result."""
+    times = []
+    for _ in range(3):
+        result = None  # Two results at once could outgrow the memory.
+        started = time.perf_counter()
+        result = function(*arguments, **options)
+        times.append(time.perf_counter() - started)
+    return statistics.median(times), result
+
+
 def mpilb(*arguments, repeats=3, **options):
     """The summary of a job's last run, with the median time of the whole command as `wall`."""
     with tempfile.TemporaryDirectory() as folder:

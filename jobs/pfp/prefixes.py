@@ -50,19 +50,15 @@ def _recode(
 def _deal(
     rows: np.ndarray, row_ends: np.ndarray, ranking: Ranking, round_items: int, whole: bool
 ) -> Iterator[list[pa.RecordBatch]]:
-    recoding, group_of_rank = kernels.recoding, ranking.group_of_rank
+    recoding = kernels.recoding
     cuts = np.empty(len(rows), recoding.CUT)
-    done = 0
-    while done < len(row_ends):
+    cuts = cuts[: recoding.find_cuts(rows, row_ends, ranking.group_of_rank, whole, cuts)]
+    while len(cuts):
         sizes = np.zeros(ranking.groups, np.int64)
-        start = int(row_ends[done - 1]) if done else 0
-        more, count = recoding.find_cuts(
-            rows, row_ends[done:], start, group_of_rank, round_items, whole, cuts, sizes
-        )
-        done += more
+        taken, cuts = np.split(cuts, [recoding.measure_cuts(cuts, round_items, sizes)])
         rooms = sizes + kernels.machine.LANES
         starts = np.cumsum(rooms) - rooms
         shares = np.empty(rooms.sum(), rows.dtype)
-        recoding.copy_cuts(rows, cuts[:count], starts.copy(), shares)
+        recoding.copy_cuts(rows, taken, starts.copy(), shares)
         dealt = pa.record_batch({"rank": shares})
         yield [dealt.slice(*place) for place in zip(starts.tolist(), sizes.tolist(), strict=True)]

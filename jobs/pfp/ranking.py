@@ -19,6 +19,7 @@ from mpilb.memory import MB
 _GROUP_BYTES = 24 * MB  # by an estimate from above; what arrives should fit the processor's cache
 _LEAST_GROUP_BYTES = MB // 4
 _GROUPS_PER_WORKER = 4
+_MOST_COPIES = 100
 _NARROW_RANKS = (1 << 16) - 2
 
 
@@ -96,16 +97,23 @@ def rank_items(query: Query, source: str, counted: Partition) -> pa.Table:
     # Were items independent, a basket would hold this many of the commoner ones.
     prefix_lengths = np.cumsum(counts) / baskets
     lengths = counts.sum() / baskets if query.needs_whole_baskets else prefix_lengths
-    volumes = counts * (lengths + 1) * rank_type(len(counts)).itemsize
-    groups = _group_count(unit.plan, int(volumes.sum()))
+    sizes = counts * rank_type(len(counts)).itemsize
+    volumes = sizes * (lengths + 1)
+    groups = _group_count(unit.plan, int(sizes.sum()), int(volumes.sum()))
     shares = (np.cumsum(volumes) - volumes) / max(volumes.sum(), 1)
     numbers = np.unique((shares * groups).astype(np.int64), return_inverse=True)[1]
     return ranked.append_column("group", pa.array(numbers.astype(np.uint32)))
 
 
-def _group_count(plan: Plan, volume_bytes: int) -> int:
+def _group_count(plan: Plan, size_bytes: int, volume_bytes: int) -> int:
+    """The volume is what a group for each item would get. No group gets more than the whole size.
+
+    Long baskets reach every group, so there more groups would only be more copies.
+    """
     to_balance = min(_GROUPS_PER_WORKER * plan.workers, volume_bytes // _LEAST_GROUP_BYTES)
-    to_fit = volume_bytes // min(_GROUP_BYTES, plan.memory_bytes // 32)
+    group_bytes = min(_GROUP_BYTES, plan.memory_bytes // 32)
+    worth_cutting = size_bytes > group_bytes and volume_bytes <= _MOST_COPIES * size_bytes
+    to_fit = volume_bytes // group_bytes if worth_cutting else 1
     return plan.partitions or max(1, to_balance, to_fit)
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from mpilb.formats.files import InputFile
 from mpilb.formats.sink import Sink, Writer
-from mpilb.formats.table_file import Extent, TableFile, open_arrow
+from mpilb.formats.table_file import Extent, TableFile
 
 _MAGIC = b"ARROW1"
 
@@ -95,7 +95,7 @@ def _map(file: InputFile) -> tuple[pa.NativeFile, Callable[[], None]]:
         try:
             pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
         except io.UnsupportedOperation:
-            return open_arrow(file), _keep
+            return file.open_arrow(), _keep
     return pa.BufferReader(pa.py_buffer(pages)), lambda: pages.madvise(mmap.MADV_DONTNEED)
 
 

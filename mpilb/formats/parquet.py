@@ -13,7 +13,7 @@ from mpilb.formats.files import InputFile
 from mpilb.formats.lines import pack
 from mpilb.formats.parquet_footer import shift_offsets
 from mpilb.formats.sink import Sink, Writer, append_file
-from mpilb.formats.table_file import Extent, TableFile, open_arrow, require_seekable
+from mpilb.formats.table_file import Extent, TableFile, require_seekable
 from mpilb.memory import MB
 
 _MAGIC = b"PAR1"
@@ -26,7 +26,7 @@ class ParquetFile(TableFile):
     def __init__(self, file: InputFile) -> None:
         require_seekable(file)
         self.file = file
-        with open_arrow(file) as stream:
+        with file.open_arrow() as stream:
             reader = pq.ParquetFile(stream)
             self.schema, metadata = reader.schema_arrow.remove_metadata(), reader.metadata
         self.rows = metadata.num_rows
@@ -42,7 +42,7 @@ class ParquetFile(TableFile):
     def read(
         self, place: list[int], columns: Sequence[str], batch_rows: int, *surveyed: Any
     ) -> Iterator[pa.RecordBatch]:
-        with open_arrow(self.file) as stream:
+        with self.file.open_arrow() as stream:
             # By default, whole row groups are read ahead and kept.
             reader = pq.ParquetFile(stream, pre_buffer=False, buffer_size=MB)
             # A batch cannot span row groups whose lists have dictionaries of their own.

@@ -64,10 +64,6 @@ def reading(file: InputFile) -> Iterator[None]:
         raise file.unreadable(error) from None
 
 
-def open_arrow(file: InputFile) -> pa.NativeFile:
-    return file.open_arrow()
-
-
 def require_seekable(file: InputFile) -> None:
     if file.compressed:
         raise InputError(f"{file.path} cannot be read while it is compressed. Unpack it first.")

@@ -62,35 +62,34 @@ def recode(
 
 @kernel
 def find_cuts(
-    rows: In[Ranks],
-    row_ends: In[UInt32s],
-    start: int,
-    group_of_rank: In[UInt32s],
-    most_items: int,
-    whole: bool,
-    cuts: Cuts,
-    sizes: Int64s,
-) -> tuple[int, int]:
+    rows: In[Ranks], row_ends: In[UInt32s], group_of_rank: In[UInt32s], whole: bool, cuts: Cuts
+) -> int:
     """Find each group's share of each row: from its first item there, or else the `whole` row.
 
-    Fills `cuts` and adds up the groups' `sizes`, until those
-    pass `most_items`. Returns the numbers of rows done and of cuts.
+    Returns the number of cuts.
     """
-    count = items = done = 0
-    while done < len(row_ends) and items < most_items:
-        end = signed(row_ends[done])
-        group = len(sizes)
+    count = start = 0
+    for row_end in row_ends:
+        end, group = signed(row_end), -1
         for at in range(start, end - 1):
             before, group = group, signed(group_of_rank[rows[index(at)]])
             first = start if whole else at
             cut = cuts[index(count)]
             cut.group, cut.start, cut.length = group, first, end - first
             count += group != before
-            items += (end - first) * (group != before)
-        start, done = end, done + 1
-    for cut in cuts[:count]:
+        start = end
+    return count
+
+
+@kernel
+def measure_cuts(cuts: In[Cuts], most_items: int, sizes: Int64s) -> int:
+    """Add up the groups' `sizes`, until those pass `most_items`. Returns the cuts taken."""
+    count = items = 0
+    while count < len(cuts) and items < most_items:
+        cut = cuts[index(count)]
         sizes[cut.group] += cut.length
-    return done, count
+        items, count = items + cut.length, count + 1
+    return count
 
 
 @kernel
