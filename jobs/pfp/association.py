@@ -7,23 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mpilb import kernels
 from mpilb.api import Partition, current_unit
-from mpilb.formats.lines import pack
+from mpilb.errors import JobError
 from mpilb.jobs.pfp.fitting import Keyed, fitting_parts, room_bytes
 from mpilb.jobs.pfp.itemsets import Itemsets, slices
 from mpilb.jobs.pfp.query import Query, among
 from mpilb.jobs.pfp.ranking import Ranking
-from mpilb.memory import MB
 from mpilb.operators.partition import hash_partition
 
 _CANDIDATES = pa.schema({"antecedent": pa.binary(), "consequent": pa.binary(), "count": pa.int64()})
 _SLICE_LABELS = 1 << 20
 _PARTITIONS_PER_WORKER = 4
-_WORKING_FACTOR = 24
-_LEAST_PROBE_BYTES = 4 * MB
+_WORKING_FACTOR = 8
+_MOST_SEEDS = 10
 _FLOAT_MARGIN = 1e-12
 
 
@@ -145,17 +143,33 @@ def _with_counts(side: str, rules: Partition, itemsets: Partition) -> Iterator[p
     if not rules.size_bytes or not itemsets.size_bytes:
         return
     for known, asking in fitting_parts(inputs, room_bytes(_WORKING_FACTOR)):
-        sets = pa.concat_batches(list(known))
-        # Arrow builds the hash table for each call, so the calls are few and large.
-        for some in _gathered(asking, max(2 * sets.nbytes, _LEAST_PROBE_BYTES)):
-            places = pc.index_in(some[side], value_set=sets["items"])
-            yield some.append_column(f"{side}_count", sets["count"].take(places))
+        counts = _CountTable(known)
+        for some in asking:
+            yield some.append_column(f"{side}_count", counts.of(some[side]))
 
 
-def _gathered(batches: Iterable[pa.RecordBatch], size_bytes: int) -> Iterator[pa.RecordBatch]:
-    for some, _ in pack(((batch, batch.nbytes) for batch in batches), size_bytes):
-        if some:
-            yield pa.concat_batches(some)
+class _CountTable:
+    """Only sets that it holds are looked up, so distinct hashes identify them exactly."""
+
+    def __init__(self, itemsets: Iterable[pa.RecordBatch]) -> None:
+        batches, store = list(itemsets), kernels.itemsets.store_counts
+        pairs = 1 << (3 * sum(map(len, batches)) // 2).bit_length()
+        for seed in range(1, _MOST_SEEDS):
+            self._table, self._seed = np.zeros(2 * pairs, np.int64), seed
+            hashed = ((self._hashes(each["items"]), each["count"].to_numpy()) for each in batches)
+            if all(store(self._table, *each) for each in hashed):
+                return
+        raise JobError("an itemset was found twice")
+
+    def of(self, itemsets: pa.Array) -> pa.Array:
+        counts = np.empty(len(itemsets), np.int64)
+        kernels.itemsets.look_up_counts(self._table, self._hashes(itemsets), counts)
+        return pa.array(counts)
+
+    def _hashes(self, itemsets: pa.Array) -> np.ndarray:
+        hashes = np.empty(len(itemsets), np.int64)
+        kernels.itemsets.hash_sets(*Itemsets.of(itemsets), self._seed, hashes)
+        return hashes
 
 
 def reaches(

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mpilb.kernels.flat import list_occurrences
 from mpilb.kernels.jit import In, Int64s, UInt32s, kernel, routine
 from mpilb.kernels.lattice import MAX_MASK_ITEMS, Lattice, absorb_children, skip_children
 from mpilb.kernels.machine import LANES, index, low_bits, signed
@@ -144,28 +145,8 @@ def look_ahead(work: Lattice, frame: Any) -> None:
 @kernel
 def index_rows(work: Lattice, size: int, low: int, high: int) -> None:
     """Make `work.rows[:size]` the root, with the items from `low` up to `high` as its children."""
-    rows, counts = work.rows, work.counts
-    for item in rows[:size]:
-        counts[item] += 1
-    children = end = 0
-    for item in range(low, high):
-        if counts[item]:
-            child = work.children[children]
-            child.item, child.support, child.link = item, counts[item], end
-            counts[item], end, children = end, end + counts[item], children + 1
-    start = 0
-    for at in range(size):
-        item = rows[index(at)]
-        if low <= item < high:
-            work.occurrences[counts[item]] = start
-            counts[item] += 1
-        start = at + 1 if item == 0 else start
-    for item in range(len(counts)):
-        counts[item] = 0
     root = work.frames[work.cursor[0].root]
-    root.form, root.end_row, root.end_occurrence = FLAT, size, end
-    root.first_child, root.next_child, root.end_child = 0, 0, children
-    root.first_mask = root.end_mask = 0
+    root.end_row, root.end_occurrence = size, list_occurrences(work, size, low, high, True)
 
 
 @kernel

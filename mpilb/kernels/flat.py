@@ -9,6 +9,7 @@ from typing import Any
 from mpilb.kernels.jit import Bytes, In, Int64s, Ranks, kernel, routine
 from mpilb.kernels.machine import (
     LANES,
+    bit_length,
     copy_lanes,
     index,
     lanes_below,
@@ -28,11 +29,11 @@ def _lanes_within(rows: Ranks, at: int, size: int, low: int, high: int) -> int:
     return lanes_below(rows, at, high) & ~lanes_below(rows, at, low) & inside
 
 
-@kernel
-def index_rows(work: Workspace, size: int, low: int, high: int, perfect: int) -> None:
-    """Make `work.rows[:size]` the root, with the items from `low` up to `high` as its children.
+@routine
+def list_occurrences(work: Any, size: int, low: int, high: int, whole: bool) -> int:
+    """Make the items from `low` up to `high` the root's children. Returns their occurrences' end.
 
-    The rows hold only items that are frequent there.
+    An occurrence is the start of what follows the item in its row, or of the `whole` row.
     """
     rows, counts = work.rows, work.counts
     for at in range(0, size, LANES):
@@ -40,26 +41,42 @@ def index_rows(work: Workspace, size: int, low: int, high: int, perfect: int) ->
         while lanes:
             counts[rows[index(at + lowest_bit(lanes))]] += 1
             lanes &= lanes - 1
-    children = start = 0
+    children = end = 0
     for item in range(low, high):
         if counts[item]:
             child = work.children[children]
-            child.item, child.support, child.link = item, counts[item], start
-            counts[item], start, children = start, start + counts[item], children + 1
+            child.item, child.support, child.link = item, counts[item], end
+            counts[item], end, children = end, end + counts[item], children + 1
+    row_start = 0
     for at in range(0, size, LANES):
-        lanes = _lanes_within(rows, at, size, low, high)
+        lanes, row_ends = _lanes_within(rows, at, size, low, high), lanes_below(rows, at, 1)
         while lanes:
-            place = at + lowest_bit(lanes)
-            item = rows[index(place)]
-            work.occurrences[counts[item]] = place + 1
+            lane = lowest_bit(lanes)
+            item, start = rows[index(at + lane)], at + lane + 1
+            if whole:
+                earlier_ends = row_ends & low_bits(lane)
+                start = at + bit_length(earlier_ends) if earlier_ends else row_start
+            work.occurrences[counts[item]] = start
             counts[item] += 1
             lanes &= lanes - 1
+        row_start = at + bit_length(row_ends) if row_ends else row_start
     for item in range(low, high):
         counts[item] = 0
     root = work.frames[work.cursor[0].root]
-    root.form, root.perfect = FLAT, perfect
+    root.form, root.first_mask, root.end_mask = FLAT, 0, 0
     root.first_child, root.next_child, root.end_child = 0, 0, children
-    root.first_mask, root.end_mask, root.end_node = 0, 0, 1
+    return end
+
+
+@kernel
+def index_rows(work: Workspace, size: int, low: int, high: int, perfect: int) -> None:
+    """Make `work.rows[:size]` the root, with the items from `low` up to `high` as its children.
+
+    The rows hold only items that are frequent there.
+    """
+    list_occurrences(work, size, low, high, False)
+    root = work.frames[work.cursor[0].root]
+    root.perfect, root.end_node = perfect, 1
 
 
 @routine
