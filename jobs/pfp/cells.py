@@ -1,6 +1,7 @@
 """The ways in which the cells of a table's row name its items."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,9 @@ from mpilb.jobs.pfp.baskets import Baskets, tidy
 
 TRUE_WORDS = ("1", "1.0", "true", "yes", "t", "y")
 FALSE_WORDS = ("0", "0.0", "false", "no", "f", "n")
+
+_WORKING_BYTES_PER_CELL = 128
+_LEAST_SLICE_CELLS, _MOST_SLICE_CELLS = 1 << 20, 1 << 23
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -41,6 +45,12 @@ class Reader(ABC):
     @abstractmethod
     def items_of_rows(self, batch: pa.RecordBatch) -> Baskets:
         """A basket for each row."""
+
+    def in_slices(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        """A cell that takes one bit in its batch takes many bytes on its way to a basket."""
+        cells = max(current_unit().free_bytes() // _WORKING_BYTES_PER_CELL, _LEAST_SLICE_CELLS)
+        rows = min(cells, _MOST_SLICE_CELLS) // len(self._columns) + 1
+        return (batch.slice(first, rows) for first in range(0, batch.num_rows, rows))
 
     def pairs(self, batch: pa.RecordBatch) -> tuple[np.ndarray | None, pa.Array]:
         """Items and their rows, or None for one a row. A row without items has a null."""
@@ -114,23 +124,31 @@ class OneHot(Reader):
         self._refuse_nested(columns)
 
     def items_of_rows(self, batch: pa.RecordBatch) -> Baskets:
-        marks = np.stack([self._marks(name, batch[name]) for name in self._columns], axis=1)
-        offsets = np.concatenate([[0], np.cumsum(np.count_nonzero(marks, axis=1))], dtype=np.int32)
-        codes = np.flatnonzero(marks) % len(self._columns)
-        names = pa.array(self._columns)
-        return Baskets(offsets, codes, names).renamed(tidy(names))
+        columns = batch.select(self._columns).columns
+        kinds = [column.type for column in columns]
+        marks = np.empty((len(columns), batch.num_rows), bool)
+        for kind in set(kinds):  # There may be thousands of columns, so they go together.
+            numbers = [number for number, each in enumerate(kinds) if each == kind]
+            cells = pa.chunked_array([columns[number] for number in numbers])
+            marks[numbers] = self._marks(cells, numbers).reshape(len(numbers), batch.num_rows)
+        offsets = np.concatenate([[0], np.cumsum(np.count_nonzero(marks, axis=0))], dtype=np.int32)
+        codes = np.flatnonzero(marks.T) % len(columns)
+        return Baskets(offsets, codes, pa.array(self._columns))
 
-    def _marks(self, name: str, column: pa.Array) -> np.ndarray:
-        if column.type == pa.bool_():
-            return np.asarray(column.fill_null(False))
-        distinct, places = _distinct_text(column)
+    def _marks(self, cells: pa.ChunkedArray, numbers: list[int]) -> np.ndarray:
+        if cells.type == pa.bool_():
+            return np.asarray(cells.fill_null(False))
+        distinct, places = _distinct_text(cells)
         words = pc.utf8_lower(distinct).fill_null("0")
         true = np.asarray(pc.is_in(words, pa.array(TRUE_WORDS)))
-        unknown = distinct.filter(~true & ~np.asarray(pc.is_in(words, pa.array(FALSE_WORDS))))
-        if len(unknown):
+        unknown = ~true & ~np.asarray(pc.is_in(words, pa.array(FALSE_WORDS)))
+        if unknown.any():
+            at = int(np.argmax(unknown[places]))
+            name = self._columns[numbers[at * len(numbers) // len(cells)]]
+            cell = distinct[places[at]].as_py()[:60]
             raise InputError(
-                f"{self._description}: column '{name}' holds {unknown[0].as_py()[:60]!r}, but a "
-                "one-hot cell is 0/1, true/false, yes/no or empty. Name an id column with "
+                f"{self._description}: column '{name}' holds {cell!r}, "
+                "but a one-hot cell is 0/1, true/false, yes/no or empty. Name an id column with "
                 "--basket, and leave others out with --ignore."
             )
         return np.asarray(true[places])
@@ -156,9 +174,10 @@ class Attributes(Reader):
         return Baskets(offsets, codes.ravel(), all_names).renamed(all_names)
 
 
-def _distinct_text(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
+def _distinct_text(column: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     """A column's distinct values as text or null, and each cell's place among them."""
     encoded = column.cast(_item_type(column.type)).dictionary_encode("encode")
+    encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
     return tidy(encoded.dictionary).cast(pa.string()), encoded.indices.to_numpy()
 
 

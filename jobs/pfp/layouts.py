@@ -126,6 +126,7 @@ def _read_table(job: Job, tables: Tables, name: LayoutName, options: Layout) -> 
     rows = job.read(source)
     if conditions:
         rows = rows.map(partial(keep_rows, conditions))
+    rows = rows.map(reader.in_slices)
     if not keys:
         return Input(rows.map(reader.baskets), tables.description, reader.item_type)
     keyed.check_keys(source.select(keys))

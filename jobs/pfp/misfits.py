@@ -1,4 +1,4 @@
-"""Refuse text that is read as one basket a line, but plainly is a table."""
+"""Refuse text that is read as one basket a line, but plainly is something else."""
 
 import itertools
 import re
@@ -15,6 +15,7 @@ _YES, _NO = set(TRUE_WORDS), set(FALSE_WORDS)
 _MOST_TITLE_RECORDS, _MOST_NAMES_SHOWN = 5, 30
 _LEAST_ROWS, _MANY_ROWS = 4, 20
 _FIGURE = re.compile(r"[-+]?[0-9][-+0-9.,:/ TZ]*")  # a number, a date or a time
+_NUMBERED_NAME = re.compile(r"(item|product|article|column)[ _.#-]*[0-9]+", re.IGNORECASE)
 _KEY_NAME = re.compile(
     r"(trans\w*|txn|order|invoice|basket|receipt|bill|ticket|cart|session|member|customer|user|t?)"
     r"[ _.-]?(id|no|nr|num|number|key)?",
@@ -24,6 +25,41 @@ _ITEM_NAME = re.compile(
     r"(items?|products?|articles?|sku|stock|description)[ _.-]?(id|no|name|code|description)?",
     re.IGNORECASE,
 )
+
+
+def check_top(text: TextFile, head: Sequence[Record], *, has_header: bool) -> None:
+    """Refuse first lines that are no baskets: a title set off by a blank line, or a header."""
+    gaps = [
+        number
+        for number, (above, below) in enumerate(itertools.pairwise(head), 1)
+        if below.line > above.line + len(above.text.splitlines())
+    ]
+    titles = 1 if head[0].text.startswith("sep=") else gaps[0] if len(gaps) == 1 else 0
+    if 0 < titles <= _MOST_TITLE_RECORDS and len(head) >= titles + _LEAST_ROWS:
+        words = {cell for record in head[:titles] for cell in record.filled}
+        plain = any(" " in record.text.strip() or "=" in record.text for record in head[:titles])
+        unique = not any(words.intersection(record.filled) for record in head[titles:])
+        header = has_header and titles == 1 and len(words) > 1
+        if plain and unique and not header and not all(map(_FIGURE.fullmatch, words)):
+            raise text.error_in_line(
+                head[0].line,
+                f"this seems to be a title. Add --skip-lines {head[titles].line - 1}, "
+                "or --layout baskets if it is not.",
+            )
+    for number, record in enumerate(head[has_header:_MOST_TITLE_RECORDS], has_header):
+        if _numbers_columns(record.filled, head[number + 1 :]):
+            skip = f"--skip-lines {record.line - 1} " * (number > 0)
+            raise text.error_in_line(
+                record.line,
+                f"this seems to be a header. Add {skip}--header, or --layout baskets if it is not.",
+            )
+
+
+def _numbers_columns(cells: list[str], below: Sequence[Record]) -> bool:
+    """As in `Item 1,Item 2`, where no item below has such a name."""
+    numbered = len(cells) > 1 and all(map(_NUMBERED_NAME.fullmatch, cells))
+    items = (cell for record in below for cell in record.filled)
+    return numbered and bool(below) and not any(map(_NUMBERED_NAME.fullmatch, items))
 
 
 def check_baskets(text: TextFile, head: Sequence[Record], *, has_header: bool) -> None:

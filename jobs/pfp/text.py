@@ -22,7 +22,7 @@ from mpilb.formats.text import (
     read_records,
 )
 from mpilb.jobs.pfp.baskets import Baskets, tidy
-from mpilb.jobs.pfp.misfits import check_baskets
+from mpilb.jobs.pfp.misfits import check_baskets, check_top
 from mpilb.memory import MB
 
 if TYPE_CHECKING:
@@ -68,6 +68,7 @@ def _text_of(file: InputFile, options: "Layout", check: bool) -> TextFile:
         if delimiter is None:
             check_separator(text, head, has_header=False)
         check_baskets(text, head, has_header=has_header)
+        check_top(text, head, has_header=has_header)
     return text._replace(skip_bytes=head[0].end) if has_header and head else text
 
 

@@ -107,7 +107,10 @@ def _separates(other: str, own: str | None, lines: Sequence[str], has_header: bo
         return share >= 0.5 and any(" " in cell.strip() for cell in cells)
     if own and has_header:
         header = next((line for line in lines[:_TITLE_RECORDS] if own in line or other in line), "")
-        return share > 0.5 and other in header and own not in header
+        if own in header:  # as part of a name, if the rows below do not have it too
+            below = lines[lines.index(header) :]
+            return other in header and _is_even(below, other) and not _is_even(below, own)
+        return share > 0.5 and other in header
     if share == 1 and _is_even(lines, other) and not _is_even(lines, own):
         return True
     return share >= 0.25 and _lines_with(lines, other) > (_lines_with(lines, own) if own else 1)

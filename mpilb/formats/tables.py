@@ -3,7 +3,7 @@
 import copy
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePath
 from typing import Any, Self
 from urllib.parse import unquote
@@ -71,8 +71,12 @@ class Tables(Source):
 
     def column(self, name: str) -> str:
         """The column that a user means. Letter case matters only between columns that exist."""
-        if found := _match(_clean(str(name)), self.schema.names):
-            return found
+        name = _clean(str(name))
+        if self.schema.get_field_index(name) >= 0:
+            return name
+        alike = [each for each in self.schema.names if each.casefold() == name.casefold()]
+        if len(alike) == 1:
+            return str(alike[0])
         names = ", ".join(map(repr, self.schema.names[:_MOST_NAMES_SHOWN]))
         more = ", ..." * (len(self.schema) > _MOST_NAMES_SHOWN)
         hint = " If its first line is not the header, add --skip-lines N." * self.is_text
@@ -214,13 +218,6 @@ def _open(file: InputFile, dialect: Dialect) -> TableFile:
 
 def _clean(name: str) -> str:
     return name.lstrip("\ufeff").strip()
-
-
-def _match(name: str, names: Sequence[str]) -> str | None:
-    if name in names:
-        return name
-    alike = [each for each in names if each.casefold() == name.casefold()]
-    return alike[0] if len(alike) == 1 else None
 
 
 def _is_integer(text: str | None) -> bool:

@@ -130,6 +130,7 @@ def test_csv_cells_are_text(tmp_path, content, expected):
         ('a,b\n1,2\n3,"4\n5,6\n', "quote is never closed"),
         ("a,b\n1,2\n\n3\n", "line 4: the header has 2 cells, but this row has 1"),
         ("a;b\n1,5;2\n", "--delimiter ';'"),
+        ("a;b, c\n1;2\n", "--delimiter ';'"),
         ("Sales,,\n\na,b,c\n1,2,3\n", "--skip-lines 2"),
         ("a, a\n1,2\n", "2 columns named 'a'"),
         ("\n", "is empty"),

@@ -78,9 +78,8 @@ def test_files_as_people_save_them(cluster, tmp_path, layout, save, needs):
     assert itemsets_of(table) == brute_force(baskets, 1)
     assert max(table["support"].to_pylist()) == max(table["count"].to_pylist()) / len(baskets)
     for name, value in needs.items():
-        if (layout, name) != ("baskets", "skip_lines"):  # There, a title is a basket like any.
-            with pytest.raises(InputError, match=f"--{name.replace('_', '-')} '?{value}"):
-                mine(path, **options)
+        with pytest.raises(InputError, match=f"--{name.replace('_', '-')} '?{value}"):
+            mine(path, **options)
 
 
 @pytest.mark.parametrize("layout", ["long", "one-hot", "table"])
@@ -103,6 +102,8 @@ def test_quoted_line_breaks_across_splits(cluster, tmp_path, layout):
         ("t.csv", lines(LAYOUTS["one-hot"][0]), "--layout one-hot --ignore id"),
         ("t.dat", "0 1 1\n1 0 1\n0 0 1\n1 1 0\n0 1 0\n", "--layout one-hot --no-header"),
         ("t.csv", lines(ATTRIBUTES), "--layout table"),
+        ("t.csv", lines([["Item 1", "Item 2", "Item 3"], *BASKETS]), "Add --header"),
+        ("t.csv", "sep=,\n" + lines(BASKETS), "--skip-lines 1"),
         ("t.txt", lines(BASKETS), "--delimiter ,"),
         ("t.txt", lines(BASKETS, "\t"), "--delimiter tab"),
     ],
