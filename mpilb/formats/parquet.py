@@ -1,5 +1,6 @@
 """Parquet files. Results are compressed with Snappy."""
 
+import contextlib
 import io
 import os
 from collections.abc import Iterator, Sequence
@@ -13,11 +14,13 @@ from mpilb.formats.files import InputFile
 from mpilb.formats.lines import pack
 from mpilb.formats.parquet_footer import shift_offsets
 from mpilb.formats.sink import Sink, Writer, append_file
-from mpilb.formats.table_file import Extent, TableFile, open_arrow, require_seekable
+from mpilb.formats.table_file import Extent, TableFile, require_seekable
 from mpilb.memory import MB
 
 _MAGIC = b"PAR1"
 _ROW_GROUP_BYTES = 16 * MB
+_WRITE_BATCH_ROWS = 1 << 14
+_SAMPLE_ROWS, _LEAST_REPEATS = 4096, 8
 
 
 class ParquetFile(TableFile):
@@ -26,7 +29,7 @@ class ParquetFile(TableFile):
     def __init__(self, file: InputFile) -> None:
         require_seekable(file)
         self.file = file
-        with open_arrow(file) as stream:
+        with file.open_arrow() as stream:
             reader = pq.ParquetFile(stream)
             self.schema, metadata = reader.schema_arrow.remove_metadata(), reader.metadata
         self.rows = metadata.num_rows
@@ -42,7 +45,7 @@ class ParquetFile(TableFile):
     def read(
         self, place: list[int], columns: Sequence[str], batch_rows: int, *surveyed: Any
     ) -> Iterator[pa.RecordBatch]:
-        with open_arrow(self.file) as stream:
+        with self.file.open_arrow() as stream:
             # By default, whole row groups are read ahead and kept.
             reader = pq.ParquetFile(stream, pre_buffer=False, buffer_size=MB)
             # A batch cannot span row groups whose lists have dictionaries of their own.
@@ -94,7 +97,8 @@ class _ParquetWriter:
     """Collects small batches into row groups of a useful size."""
 
     def __init__(self, path: Path, schema: pa.Schema) -> None:
-        self._writer = pq.ParquetWriter(path, schema, write_statistics=False)
+        self._path, self._schema = path, schema
+        self._writer: pq.ParquetWriter | None = None
         self._batches: list[pa.RecordBatch] = []
         self._size_bytes = 0
 
@@ -105,10 +109,31 @@ class _ParquetWriter:
             self._flush()
 
     def close(self) -> None:
-        self._flush()
-        self._writer.close()
+        self._flush().close()
 
-    def _flush(self) -> None:
-        if any(batch.num_rows for batch in self._batches):
-            self._writer.write_table(pa.Table.from_batches(self._batches))
+    def _flush(self) -> pq.ParquetWriter:
+        table = pa.Table.from_batches(self._batches, self._schema)
+        self._writer = self._writer or pq.ParquetWriter(
+            self._path,
+            self._schema,
+            use_dictionary=_repetitive(table),
+            write_statistics=False,
+            write_batch_size=_WRITE_BATCH_ROWS,
+            store_decimal_as_integer=True,
+        )
+        if table.num_rows:
+            self._writer.write_table(table)
         self._batches, self._size_bytes = [], 0
+        return self._writer
+
+
+def _repetitive(table: pa.Table) -> list[str]:
+    """The columns that a dictionary is worth its time for, by the paths that Parquet gives them."""
+    paths = []
+    for name, column in zip(table.column_names, table[:_SAMPLE_ROWS].columns, strict=True):
+        if pa.types.is_list(column.type):
+            paths.append(f"{name}.list.element")
+        else:
+            with contextlib.suppress(pa.ArrowNotImplementedError):
+                paths += [name] * (len(column.unique()) <= len(column) // _LEAST_REPEATS)
+    return paths

@@ -3,7 +3,7 @@
 import copy
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePath
 from typing import Any, Self
 from urllib.parse import unquote
@@ -70,6 +70,8 @@ class Tables(Source):
         return vars(self) | {"_tables": [], "files": []}
 
     def column(self, name: str) -> str:
+        if self.schema.get_field_index(str(name)) >= 0:  # A one-hot table has very many.
+            return str(name)
         hint = " If its first line is not the header, add --skip-lines N." * self.is_text
         return match_column(name, self.schema.names, self.description, hint)
 
