@@ -42,7 +42,7 @@ class OpenJob:
             self.disks = RemoteDisks(disk, rank, hosts, send)
             blocks = Blocks(disk, host, sorted(set(hosts.values())), self.disks.ask, slot)
             blocks.files = spec.stored_files
-        self.state = JobState(spec, folder, Inputs(self.fetcher), blocks)
+        self.state = JobState(spec, folder, Inputs(self.fetcher), blocks, send)
         self.state.budget.give_way = held.spill
         self.fault: str | None = None
         try:
@@ -138,8 +138,7 @@ class Worker:
         state = job.state
         match order:
             case messages.Run() if job.fault:
-                retire = messages.Retire(order.attempt, job.fault)
-                self._send(MASTER, messages.Report(job.token, retire))
+                state.report(messages.Retire(order.attempt, job.fault))
             case messages.Run():
                 state.inputs.add(order.shards)
                 self._executor.submit(state, order)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from mpilb import kernels
@@ -17,10 +18,15 @@ def hash_partition(
     """One batch for each partition. Another seed divides a partition further."""
     if count == 1:
         return [batch]
-    hashes = hash_rows(batch, keys, seed)
+    return split_by_hash(batch, hash_rows(batch, keys, seed), count)
+
+
+def split_by_hash(
+    batch: pa.RecordBatch, hashes: NDArray[np.uint64], count: int
+) -> list[pa.RecordBatch]:
     order, ends = np.empty(batch.num_rows, np.uint32), np.zeros(count, np.int64)
     kernels.partitioning.order_by_hash(hashes, order, ends)
-    ordered = batch.take(order)
+    ordered = pc.take(batch, order, boundscheck=False)
     return [ordered[start:end] for start, end in itertools.pairwise([0, *ends.tolist()])]
 
 
