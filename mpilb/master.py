@@ -99,6 +99,7 @@ class Master:
 
     def _stop(self, *, resumable: bool) -> None:
         if self._job:
+            self._tell(self._job.progress())
             kind = StoppedError if resumable else JobError
             self._job.end(Failure.of(kind("the job was stopped")))
 
