@@ -6,8 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mpilb.channels.files import ShardFile, ShardWriter
+from mpilb.errors import InputError
 from mpilb.memory import MB
 from mpilb.operators.partition import column_of, hash_partition
 from mpilb.unit import current_unit
@@ -78,9 +80,31 @@ class Aggregation:
 
     def merge(self, batches: list[pa.RecordBatch]) -> pa.Table:
         table = pa.concat_tables(map(pa.table, batches), promote_options="permissive")
+        sums = [name for name, each in self.reductions.items() if each.function == "sum"]
+        risky = {name: table[name].type for name in sums if _may_overflow(table[name])}
+        table = _cast(table, dict.fromkeys(risky, pa.decimal128(38)))
         functions = [(name, reduction.function) for name, reduction in self.reductions.items()]
         merged = table.group_by(list(self.keys), use_threads=False).aggregate(functions)
-        return merged.rename_columns([*self.keys, *self.reductions])
+        merged = merged.rename_columns([*self.keys, *self.reductions])
+        try:
+            return _cast(merged, risky)
+        except pa.ArrowInvalid:
+            advice = "Cast its column to a decimal or a float."
+            raise InputError(f"the sum '{', '.join(risky)}' passes 64 bits. {advice}") from None
+
+
+def _may_overflow(column: pa.ChunkedArray) -> bool:
+    """Arrow's sums of integers wrap around in silence."""
+    if column.type not in (pa.int64(), pa.uint64()):
+        return False
+    largest = max(abs(end or 0) for end in pc.min_max(column).as_py().values())
+    return bool(largest * len(column) >= 2**63)
+
+
+def _cast(table: pa.Table, types: Mapping[str, pa.DataType]) -> pa.Table:
+    for name, kind in types.items():
+        table = table.set_column(table.schema.get_field_index(name), name, table[name].cast(kind))
+    return table
 
 
 class Aggregator:

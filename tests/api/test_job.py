@@ -52,6 +52,17 @@ def test_aggregate_by_several_keys_with_nulls(clusters):
     }
 
 
+def test_a_sum_is_exact_or_refused(cluster):
+    def total(*values):
+        job = Job(cluster=cluster)
+        rows = job.generate(lambda _: {"k": [0] * len(values), "n": list(values)}, 1)
+        return job.run(rows.aggregate("k", total=Sum("n")))["total"].to_pylist()
+
+    assert total(2**62, 2**62, -5) == [2**63 - 5]
+    with pytest.raises(InputError, match="'total' passes 64 bits"):
+        total(2**62, 2**62)
+
+
 def test_more_groups_than_fit_in_memory(tmp_path):
     with Cluster(1, memory="400MB") as cluster:
         job = Job(cluster=cluster, partitions=1, output=tmp_path / "out/")

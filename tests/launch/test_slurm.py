@@ -23,16 +23,16 @@ RATIONED = '''
 """Each allocation can finish so many partitions. Its workers then wait to be stopped."""
 import contextlib, os, sys, time
 from pathlib import Path
-from mpilb import Job, current_unit
+from mpilb import Job, Tables, current_unit
 
-allocation = int(os.environ.get("SLURM_RESTART_COUNT", 0))
-ration = int(sys.argv[1 + allocation])
+source, *rations = sys.argv[1:]
 
 def rationed(rows):
+    allocation = int(os.environ.get("SLURM_RESTART_COUNT", 0))
     mark = Path(os.environ["SLURM_TMPDIR"], f"allocation-{allocation}")
     mark.touch()
     assert list(mark.parent.glob("allocation-*")) == [mark], "the disk was not wiped"
-    for ticket in range(ration):
+    for ticket in range(int(rations[allocation])):
         with contextlib.suppress(FileExistsError):
             Path(f"ticket-{allocation}-{ticket}").touch(exist_ok=False)
             return rows.read_all()
@@ -42,8 +42,7 @@ def rationed(rows):
         time.sleep(0.05)
 
 job = Job(partitions=12)
-numbers = job.generate(lambda split: {"n": range(1000 * split, 1000 * split + 1000)}, 6)
-job.run(numbers.ranges("n").process(rationed))
+job.run(job.read(Tables(source)).ranges("n").process(rationed))
 '''
 
 
@@ -77,6 +76,12 @@ def output_of(*command):
 def submit(script, *arguments, size=SMALL):
     path = ROOT / "slurm" / f"{script}.sbatch"
     return output_of("sbatch", "--parsable", *size, path, *arguments, "--summary=run.json")
+
+
+def submit_rationed(source, *rations):
+    Path("rationed.py").write_text(RATIONED)
+    pq.write_table(pa.table({"n": range(6000)}), "input.parquet")
+    return submit("job", "rationed.py", source, *rations, "-o", "numbers.parquet")
 
 
 def state_of(job):
@@ -142,8 +147,7 @@ def test_from_a_login_node(baskets, launcher):
 
 
 def test_a_job_that_needs_three_allocations():
-    Path("rationed.py").write_text(RATIONED)
-    job = submit("job", "rationed.py", 4, 4, 4, "-o", "numbers.parquet")
+    job = submit_rationed("input.parquet", 4, 4, 4)
     for allocation in range(2):
         signal_when_waiting(job, allocation)
     assert finish(job).count("Requeueing") == 2
@@ -152,9 +156,7 @@ def test_a_job_that_needs_three_allocations():
 
 
 def test_a_requeue_without_progress_is_the_last():
-    Path("rationed.py").write_text(RATIONED)
-    Path("unused.txt").write_text("Staging it again must not count as progress.")
-    job = submit("job", "rationed.py", 4, 0, "--stage=unused.txt", "-o", "numbers.parquet")
+    job = submit_rationed("--stage=input.parquet", 4, 0)
     for allocation in range(2):
         signal_when_waiting(job, allocation)
     assert "allocation 2 finished no new unit of work" in finish(job, "FAILED")
@@ -162,8 +164,7 @@ def test_a_requeue_without_progress_is_the_last():
 
 
 def test_a_terminated_job_is_not_requeued():
-    Path("rationed.py").write_text(RATIONED)
-    job = submit("job", "rationed.py", 0, "-o", "numbers.parquet")
+    job = submit_rationed("input.parquet", 0)
     signal_when_waiting(job, 0, "TERM")
     assert "Add --resume" in finish(job, "FAILED")
 
