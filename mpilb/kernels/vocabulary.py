@@ -6,12 +6,13 @@ import numpy as np
 
 from mpilb.kernels.hashing import hash_bytes
 from mpilb.kernels.jit import Bytes, In, Int32s, Int64s, UInt32s, UInt64s, kernel, routine
-from mpilb.kernels.machine import index, load_word, low_bits, scatter, signed
+from mpilb.kernels.machine import index, load_word, low_bits, prefetch, scatter, signed
 
 _INLINE_BYTES = 7
 _HASHED = np.uint64(0xFF << 56)
 _SLOTS_PER_NAME = 4
 _FIRST_SLOT_BITS = 10
+_AHEAD = 16
 
 
 class Vocabulary(NamedTuple):
@@ -63,6 +64,7 @@ def _double_slots(vocabulary: Vocabulary, names: int, bits: int) -> None:
     for slot in range(1 << bits):
         vocabulary.slots[slot] = 0
     for name in range(names):
+        prefetch(vocabulary.slots, scatter(vocabulary.keys[min(name + _AHEAD, names - 1)], bits))
         slot = scatter(vocabulary.keys[name], bits)
         while vocabulary.slots[slot]:
             slot = (slot + 1) & low_bits(bits)
@@ -83,27 +85,73 @@ def _add(vocabulary: Vocabulary, slot: int, key: np.uint64, spelling: Bytes) -> 
     return signed(name)
 
 
+@routine
+def _number(vocabulary: Vocabulary, key: np.uint64, text: Bytes, start: int, length: int) -> int:
+    bits = vocabulary.size[1]
+    slot = scatter(key, bits)
+    while True:
+        name = signed(vocabulary.slots[index(slot)]) - 1
+        if name < 0:
+            return _add(vocabulary, slot, key, text[start : start + length])
+        if vocabulary.keys[index(name)] == key and (
+            length <= _INLINE_BYTES or _spells(vocabulary, name, text, start, length)
+        ):
+            return name
+        slot = (slot + 1) & low_bits(bits)
+
+
+@routine
+def _span(edges: UInt32s, token: int) -> tuple[int, int]:
+    start = signed(edges[index(2 * token)])
+    return start, edges[index(2 * token + 1)] - start
+
+
+@routine
+def _likely_name(vocabulary: Vocabulary, key: np.uint64) -> int:
+    return max(signed(vocabulary.slots[index(scatter(key, vocabulary.size[1]))]) - 1, 0)
+
+
 @kernel
 def number_tokens(
     vocabulary: Vocabulary, text: In[Bytes], edges: In[UInt32s], numbers: UInt32s
 ) -> None:
     """Look up or add as many tokens as `numbers` holds. The text needs 8 bytes of slack."""
-    slots, keys = vocabulary.slots, vocabulary.keys
-    bits = vocabulary.size[1]
     for token in range(len(numbers)):
-        start = signed(edges[index(2 * token)])
-        length = edges[index(2 * token + 1)] - start
-        key = _key_of(text, start, length)
-        slot = scatter(key, bits)
-        while True:
-            name = signed(slots[index(slot)]) - 1
-            if name < 0:
-                name = _add(vocabulary, slot, key, text[start : start + length])
-                bits = vocabulary.size[1]
-                break
-            if keys[index(name)] == key and (
-                length <= _INLINE_BYTES or _spells(vocabulary, name, text, start, length)
-            ):
-                break
-            slot = (slot + 1) & low_bits(bits)
-        numbers[token] = name
+        start, length = _span(edges, token)
+        numbers[token] = _number(vocabulary, _key_of(text, start, length), text, start, length)
+
+
+@kernel
+def number_among_many(
+    vocabulary: Vocabulary,
+    text: In[Bytes],
+    edges: In[UInt32s],
+    order: UInt32s,
+    keys: UInt64s,
+    numbers: UInt32s,
+) -> None:
+    """The same, in another order, for a vocabulary that outgrows the processor's cache.
+
+    Short tokens go first, so that branches on the length are predictable, and each step of a
+    lookup is prefetched. `order` and `keys` are room to work in.
+    """
+    short, last = 0, len(numbers) - 1
+    long = last
+    for token in range(len(numbers)):
+        is_short = _span(edges, token)[1] <= _INLINE_BYTES
+        order[index(short)] = order[index(long)] = token
+        short, long = short + is_short, long - 1 + is_short
+    for place in range(len(numbers)):
+        start, length = _span(edges, order[place])
+        keys[place] = _key_of(text, start, length)
+    for place in range(len(numbers)):
+        far = keys[index(min(place + 3 * _AHEAD, last))]
+        prefetch(vocabulary.slots, scatter(far, vocabulary.size[1]))
+        nearer = _likely_name(vocabulary, keys[index(min(place + 2 * _AHEAD, last))])
+        prefetch(vocabulary.keys, nearer)
+        if place >= short:
+            prefetch(vocabulary.offsets, nearer)
+            near = _likely_name(vocabulary, keys[index(min(place + _AHEAD, last))])
+            prefetch(vocabulary.text, vocabulary.offsets[index(near)])
+        start, length = _span(edges, order[place])
+        numbers[index(order[place])] = _number(vocabulary, keys[place], text, start, length)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from mpilb.channels.files import ShardFile, ShardWriter
 from mpilb.errors import InputError
+from mpilb.formats.numbering import encode
 from mpilb.memory import MB
 from mpilb.operators.partition import column_of, hash_partition
 from mpilb.unit import current_unit
@@ -17,6 +18,7 @@ from mpilb.unit import current_unit
 _LEAST_PENDING_BYTES = 4 * MB
 _WORKING_FACTOR = 12  # grouping takes up to this many times the size of its input
 _SPILL_PARTITIONS = 32
+_MOST_ENCODED_BYTES = 1024 * MB
 
 
 @dataclass(frozen=True)
@@ -76,16 +78,22 @@ class Aggregation:
         counts = np.zeros(len(column.dictionary), np.int64)
         np.add.at(counts, column.indices.to_numpy(), 1)
         groups = {key: column.dictionary} | dict.fromkeys(self.reductions, counts)
-        return pa.record_batch(groups).filter(counts > 0)
+        return pa.record_batch(groups) if counts.all() else pa.record_batch(groups).filter(counts > 0)
 
     def merge(self, batches: list[pa.RecordBatch]) -> pa.Table:
         table = pa.concat_tables(map(pa.table, batches), promote_options="permissive")
         sums = [name for name, each in self.reductions.items() if each.function == "sum"]
         risky = {name: table[name].type for name in sums if _may_overflow(table[name])}
         table = _cast(table, dict.fromkeys(risky, pa.decimal128(38)))
+        key, names = table[0], None
+        if key.type == pa.string() and not key.null_count and key.nbytes < _MOST_ENCODED_BYTES:
+            codes, names = encode(key)
+            table = table.set_column(0, self.keys[0], codes)
         functions = [(name, reduction.function) for name, reduction in self.reductions.items()]
         merged = table.group_by(list(self.keys), use_threads=False).aggregate(functions)
         merged = merged.rename_columns([*self.keys, *self.reductions])
+        if names is not None:
+            merged = merged.set_column(0, self.keys[0], names.take(merged[0]))
         try:
             return _cast(merged, risky)
         except pa.ArrowInvalid:

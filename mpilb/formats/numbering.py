@@ -1,0 +1,53 @@
+"""Dictionary encoding of strings, several times as fast as Arrow's where many are distinct."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from mpilb import kernels
+
+SLACK = bytes(64)
+"""What the kernels may read beyond the end of a text."""
+
+_STEP = 1 << 14
+
+
+class Numbering:
+    """Has room for so many strings. Only the part that is used becomes resident."""
+
+    def __init__(self, most_strings: int, most_distinct: int, most_bytes: int) -> None:
+        self.count = 0
+        self._vocabulary = kernels.vocabulary.empty_vocabulary(most_distinct, most_bytes)
+        self._codes = np.empty(most_strings, np.uint32)
+        self._work = np.empty(_STEP, np.uint32), np.empty(_STEP, np.uint64)
+
+    @property
+    def offsets(self) -> NDArray[np.int32]:
+        """Of the distinct strings."""
+        return self._vocabulary.offsets[: self._vocabulary.size[0] + 1]
+
+    def add(self, text: NDArray[np.uint8], edges: NDArray[np.uint32]) -> None:
+        """The edges are each string's start and end."""
+        for first in range(0, len(edges), 2 * _STEP):
+            some = edges[first : first + 2 * _STEP]
+            codes = self._codes[self.count : self.count + len(some) // 2]
+            kernels.vocabulary.number_among_many(self._vocabulary, text, some, *self._work, codes)
+            self.count += len(codes)
+
+    def finish(self) -> tuple[pa.Array, pa.Array]:
+        """The codes, and the strings that they stand for."""
+        offsets = self.offsets
+        buffers = map(pa.py_buffer, (offsets, self._vocabulary.text[: offsets[-1]]))
+        names = pa.StringArray.from_buffers(len(offsets) - 1, *buffers)
+        return pa.array(self._codes[: self.count].view(np.int32)), names
+
+
+def encode(strings: pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
+    """For less than 2 GiB of the type `string`, with no nulls."""
+    numbering = Numbering(len(strings), len(strings), strings.nbytes)
+    for chunk in filter(len, strings.chunks):
+        _, offsets, data = chunk.buffers()
+        ends = np.frombuffer(offsets, np.uint32)[chunk.offset :][: len(chunk) + 1]
+        text = b"".join([memoryview(data or b"")[ends[0] : ends[-1]], SLACK])
+        numbering.add(np.frombuffer(text, np.uint8), (ends - ends[0]).repeat(2)[1:-1])
+    return numbering.finish()
