@@ -156,6 +156,10 @@ class Unit:
             raise JobError("a unit may divide itself only when `pieces_wanted` is above zero")
         self._division = pickle.dumps(done), tuple(map(pickle.dumps, pieces))
 
+    def settle(self, choice: Any) -> None:
+        """Commit a small choice with this attempt. A rerun gets it as its piece."""
+        self._division = pickle.dumps(choice), ()
+
     def partition(self, channel: int) -> Partition:
         inputs = self.job.inputs
         return inputs.partition(inputs.shards(channel), self.index, self.check)
