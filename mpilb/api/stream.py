@@ -264,7 +264,7 @@ def _by_number(
     yield [ordered[start:end] for start, end in itertools.pairwise([0, *ends])]
 
 
-def _bounds(order: Order, samples: Partition) -> Iterator[pa.RecordBatch]:
+def _bounds(order: Order, samples: Partition) -> pa.RecordBatch | None:
     plan = current_unit().plan
     small = min(plan.input_bytes // _RANGE_BYTES, _MOST_SMALL_RANGES)
     count = plan.partitions or max(default_partitions(plan, plan.input_bytes), small)

@@ -78,7 +78,9 @@ class Aggregation:
         counts = np.zeros(len(column.dictionary), np.int64)
         np.add.at(counts, column.indices.to_numpy(), 1)
         groups = {key: column.dictionary} | dict.fromkeys(self.reductions, counts)
-        return pa.record_batch(groups) if counts.all() else pa.record_batch(groups).filter(counts > 0)
+        return (
+            pa.record_batch(groups) if counts.all() else pa.record_batch(groups).filter(counts > 0)
+        )
 
     def merge(self, batches: list[pa.RecordBatch]) -> pa.Table:
         table = pa.concat_tables(map(pa.table, batches), promote_options="permissive")

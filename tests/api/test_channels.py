@@ -146,17 +146,24 @@ def test_a_memory_channel_touches_no_disk(clusters, workers):
     assert table["files"].to_pylist() == [0] * 7
 
 
-def test_a_sort_through_memory_outlives_a_worker(tmp_path):
+def test_a_sort_keeps_its_bounds_when_all_that_was_in_memory_is_lost(tmp_path):
+    """The worker dies after half of the ranges are written, and the next sample is another."""
+    died = tmp_path / "died"
+
     def die_once(batch):
-        if current_unit().index == 3 and not (tmp_path / "died").exists():
-            (tmp_path / "died").touch()
+        (tmp_path / f"{current_unit().index}.sorted").touch()
+        if len(list(tmp_path.glob("*.sorted"))) == 4 and not died.exists():
+            died.touch()
             os.kill(os.getpid(), signal.SIGKILL)
         return batch
 
-    job = Job(workers=2, partitions=8)
-    table = job.run(job.generate(rows_of, SPLITS).in_memory().sort(["key", "n"]).map(die_once))
-    assert (tmp_path / "died").exists()
-    assert table["n"] == everything().sort_by([("key", "ascending"), ("n", "ascending")])["n"]
+    job = Job(workers=1, partitions=8)
+    sample = job.generate(lambda _: {"n": range(1000 if died.exists() else ROWS * SPLITS)}, 1)
+    table = job.run(
+        job.generate(rows_of, SPLITS).in_memory().sort("n", sample=sample).map(die_once)
+    )
+    assert died.exists()
+    assert table["n"].to_pylist() == list(range(ROWS * SPLITS))
 
 
 def test_counting_a_dictionary_column_over_several_batches(cluster):

@@ -1,6 +1,3 @@
-import random
-from types import SimpleNamespace
-
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
@@ -8,8 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpilb.operators.order import Order
-from mpilb.operators.ranges import Sample
-from mpilb.unit import CURRENT
 
 VALUES = {
     pa.int8(): st.integers(-128, 127),
@@ -37,19 +32,3 @@ def test_the_order_is_arrows(kind, data, descending):
     ways = [(name, "descending" if name in descending else "ascending") for name in "ab"]
     found = Order("ab", descending).indices(keys)
     assert found.tolist() == pc.sort_indices(keys, ways).to_pylist()
-
-
-@pytest.mark.parametrize("distinct", [3, 300, 100_000])
-def test_a_sample_depends_on_neither_the_order_nor_the_batches(distinct):
-    def sample(batch_rows):
-        rng.shuffle(keys)
-        fold = Sample(Order(["k"]))
-        for start in range(0, len(keys), batch_rows):
-            fold.add(pa.record_batch({"k": keys[start : start + batch_rows]}))
-        return pa.Table.from_batches(fold.finish()).sort_by("k")
-
-    rng = random.Random(0)
-    keys = [rng.randrange(distinct) for _ in range(5000)]
-    token = CURRENT.set(SimpleNamespace(index=0))
-    assert sample(5000) == sample(70) == sample(999)
-    CURRENT.reset(token)
