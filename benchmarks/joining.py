@@ -20,7 +20,8 @@ def duckdb_join(left, right, left_key, right_key, target, memory=None):
 
     limit = {"memory_limit": memory, "temp_directory": f"{target}.spill"} if memory else {}
     with duckdb.connect(config={"preserve_insertion_order": False, **limit}) as db:
-        query = f"SELECT l.*, r.* EXCLUDE ({right_key}) FROM '{left}' l JOIN '{right}' r ON l.{left_key} = r.{right_key}"
+        sides = f"'{left}' l JOIN '{right}' r ON l.{left_key} = r.{right_key}"
+        query = f"SELECT l.*, r.* EXCLUDE ({right_key}) FROM {sides}"
         db.execute(
             f"COPY ({query}) TO '{target}' (FORMAT parquet, COMPRESSION snappy, PER_THREAD_OUTPUT)"
         )
@@ -47,7 +48,7 @@ def fingerprint(folder):
 
     suffix = next(Path(folder).glob("*.*")).suffix[1:]
     rows = pyarrow.dataset.dataset(folder, format=suffix)  # noqa: F841 (DuckDB finds it by name)
-    return duckdb.sql("SELECT count(*), sum(hash(*COLUMNS(*))) FROM rows").fetchone()
+    return duckdb.sql("SELECT count(*), sum(hash(*COLUMNS(*))) FROM rows").fetchall()[0]
 
 
 def peer(name, *arguments):
@@ -145,9 +146,8 @@ def memory(_name, folder):
     assert fingerprint(folder / "hot") == fingerprint(folder / "expected")
     for name, summary in summaries.items():
         busy = [worker["busy_seconds"] for worker in summary["workers"]]
-        print(
-            f"{name}: {summary['output_rows']:,} rows, peak {harness.peak_mb(summary):.0f} MB, busy {busy} s"
-        )
+        rows, peak = summary["output_rows"], harness.peak_mb(summary)
+        print(f"{name}: {rows:,} rows, a peak of {peak:.0f} MB, workers busy for {busy} s")
 
 
 CASES = {"tpch": parquet, "uniform": parquet, "zipf": parquet, "arrow": arrow, "memory": memory}

@@ -204,7 +204,11 @@ def _holders(block: Block) -> list[str]:
 def _fetches(entry: Entry, root: str, target: Path) -> Iterator[Task]:
     """Makes the entry's place under the target, and yields the tasks that fill it."""
     place = target / os.path.relpath(entry.path, root)
-    place.mkdir() if entry.is_folder else place.touch()
+    if entry.is_folder:
+        place.mkdir()
+    else:
+        with place.open("wb") as file:
+            file.truncate(entry.size_bytes)
     offset = 0
     for block in entry.blocks or ():
         yield Task(partial(_read, entry.path, block, place, offset), _holders(block))

@@ -1,6 +1,5 @@
 """Parquet files. Results are compressed with Snappy."""
 
-import contextlib
 import io
 import os
 from collections.abc import Iterator, Sequence
@@ -20,7 +19,8 @@ from mpilb.memory import MB
 _MAGIC = b"PAR1"
 _ROW_GROUP_BYTES = 16 * MB
 _WRITE_BATCH_ROWS = 1 << 14
-_SAMPLE_ROWS, _LEAST_REPEATS = 4096, 8
+_SAMPLE_ROWS, _LEAST_REPEATS = 2048, 8
+_INTEGER_DIGITS = 18
 
 
 class ParquetFile(TableFile):
@@ -113,27 +113,44 @@ class _ParquetWriter:
 
     def _flush(self) -> pq.ParquetWriter:
         table = pa.Table.from_batches(self._batches, self._schema)
-        self._writer = self._writer or pq.ParquetWriter(
-            self._path,
-            self._schema,
-            use_dictionary=_repetitive(table),
-            write_statistics=False,
-            write_batch_size=_WRITE_BATCH_ROWS,
-            store_decimal_as_integer=True,
-        )
+        self._writer = self._writer or _open_writer(self._path, table[:_SAMPLE_ROWS])
         if table.num_rows:
             self._writer.write_table(table)
         self._batches, self._size_bytes = [], 0
         return self._writer
 
 
-def _repetitive(table: pa.Table) -> list[str]:
-    """The columns that a dictionary is worth its time for, by the paths that Parquet gives them."""
-    paths = []
-    for name, column in zip(table.column_names, table[:_SAMPLE_ROWS].columns, strict=True):
+def _open_writer(path: Path, sample: pa.Table) -> pq.ParquetWriter:
+    """A dictionary pays only where values repeat. Packed differences of other whole numbers are
+    smaller than what Snappy makes of them, and quicker to write and to read."""
+    repetitive, whole = [], []
+    for name, column in zip(sample.column_names, sample.columns, strict=True):
         if pa.types.is_list(column.type):
-            paths.append(f"{name}.list.element")
-        else:
-            with contextlib.suppress(pa.ArrowNotImplementedError):
-                paths += [name] * (len(column.unique()) <= len(column) // _LEAST_REPEATS)
-    return paths
+            repetitive.append(f"{name}.list.element")
+        elif _repeats(column):
+            repetitive.append(name)
+        elif _is_stored_as_integer(column.type):
+            whole.append(name)
+    return pq.ParquetWriter(
+        path,
+        sample.schema,
+        use_dictionary=repetitive,
+        column_encoding=dict.fromkeys(whole, "DELTA_BINARY_PACKED"),
+        write_statistics=False,
+        write_batch_size=_WRITE_BATCH_ROWS,
+        store_decimal_as_integer=True,
+    )
+
+
+def _repeats(column: pa.ChunkedArray) -> bool:
+    try:
+        return len(column.unique()) <= len(column) // _LEAST_REPEATS
+    except pa.ArrowNotImplementedError:
+        return False
+
+
+def _is_stored_as_integer(kind: pa.DataType) -> bool:
+    types = pa.types
+    is_short_decimal = types.is_decimal(kind) and kind.precision <= _INTEGER_DIGITS
+    tests = types.is_signed_integer, types.is_date, types.is_timestamp
+    return is_short_decimal or any(test(kind) for test in tests)

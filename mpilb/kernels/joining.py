@@ -111,6 +111,32 @@ def look_up(
 
 
 @kernel
+def place_directly(places: Int32s, words: In[UInt64s], least: int) -> bool:
+    """Note each row, plus one, at its key's distance from the least. Returns if keys are unique."""
+    for row in range(len(words)):
+        place = words[row] - np.uint64(least)
+        if places[place]:
+            return False
+        places[place] = row + 1
+    return True
+
+
+@kernel
+def look_up_directly(
+    places: Int32s, least: int, words: In[UInt64s], valid: In[Bytes], rows: Int32s, counts: Int32s
+) -> int:
+    most = 0
+    for row in range(len(words)):
+        place = words[row] - np.uint64(least)
+        found = (
+            places[place] if place < index(len(places)) and (not len(valid) or valid[row]) else 0
+        )
+        rows[row], counts[row] = found - 1, found > 0
+        most |= found > 0
+    return most
+
+
+@kernel
 def list_pairs(
     earlier: Int32s,
     last_rows: Int32s,

@@ -15,6 +15,7 @@ from mpilb.operators.keys import encode_keys
 
 MOST_INDEX_BYTES = 1536 * MB  # of rows, since a column of strings has 32-bit offsets
 _SLOTS_PER_ROW, _LEAST_SLOTS_PER_ROW = 2, 1.3
+_MOST_PLACES_PER_ROW = 8
 _BYTES_PER_ROW = 52  # slots, a link, a word and a mark
 _BATCH_BYTES, _MOST_BATCH_BYTES = 4 * MB, 32 * MB
 
@@ -33,37 +34,54 @@ class Matches(NamedTuple):
 
 
 class Index:
+    """Unique whole numbers that lie close together, as ids do, are their own places in an array.
+    Other keys go into a hash table."""
+
     def __init__(self, keys: Sequence[KeyColumn]) -> None:
         self.rows = pa.record_batch({})
         self._key_columns = keys
+        self._places: np.ndarray | None = None
         self._slots = np.zeros(1, kernels.joining.SLOT)
         self._earlier = np.empty(0, np.int32)
 
     def __len__(self) -> int:
-        return len(self._earlier)
+        return len(self.rows)
 
     def extend(self, batches: list[pa.RecordBatch]) -> None:
         """Takes the batches out of the list, so that their memory is free as soon as it can be."""
         first = len(self)
-        if not batches:
+        if not any(batches):
             return
         self.rows = pa.concat_batches([self.rows, *batches] if first else batches)
         batches.clear()
         count = len(self.rows)
         self._keys = encode_keys(self.rows, self._key_columns)
         self._row_bytes = _row_bytes(self.rows)
+        self._places = None if first else self._place_directly()
+        if self._places is not None:
+            return
         if count * _LEAST_SLOTS_PER_ROW >= len(self._slots):
-            self._slots, first = np.zeros(_SLOTS_PER_ROW * count + 1, kernels.joining.SLOT), 0
+            self._slots, first = np.empty(_SLOTS_PER_ROW * count + 1, kernels.joining.SLOT), 0
+            self._slots.view(np.uint8).fill(0)  # Pages that are read first are faulted in twice.
         self._earlier = np.concatenate([self._earlier[:first], np.empty(count - first, np.int32)])
         kernels.joining.insert(self._slots, self._earlier, *self._keys, first)
 
+    def _place_directly(self) -> np.ndarray | None:
+        words, valid, offsets, _ = self._keys
+        self._least, most = int(words.view(np.int64).min()), int(words.view(np.int64).max())
+        if len(valid) or len(offsets) or most - self._least >= _MOST_PLACES_PER_ROW * len(words):
+            return None
+        places = np.full(most - self._least + 1, 0, np.int32)
+        return places if kernels.joining.place_directly(places, words, self._least) else None
+
     def look_up(self, batch: pa.RecordBatch, columns: Sequence[KeyColumn]) -> Matches:
-        keys = encode_keys(batch, columns)
-        last_rows, counts = np.empty((2, len(batch)), np.int32)
-        known = self._keys if len(self) else keys
-        most = kernels.joining.look_up(
-            self._slots, known.offsets, known.text, *keys, last_rows, counts
-        )
+        joining, keys = kernels.joining, encode_keys(batch, columns)
+        last_rows, counts = found = np.empty((2, len(batch)), np.int32)
+        if self._places is not None:
+            most = joining.look_up_directly(self._places, self._least, *keys[:2], *found)
+        else:
+            known = self._keys if len(self) else keys
+            most = joining.look_up(self._slots, known.offsets, known.text, *keys, *found)
         return Matches(last_rows, counts, most)
 
     def pairs(
@@ -93,7 +111,8 @@ class Index:
 
     def with_marks(self, marks: np.ndarray) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
         """The rows in bounded runs, given marks on the last row of each key that has matched."""
-        kernels.joining.spread_marks(self._earlier, marks.view(np.uint8))
+        if self._places is None:
+            kernels.joining.spread_marks(self._earlier, marks.view(np.uint8))
         step = _BATCH_BYTES // max(self._row_bytes[0], 1) + 1 if len(self) else 1
         for row in range(0, len(self), step):
             yield self.rows[row : row + step], marks[row : row + step]
