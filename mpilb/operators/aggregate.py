@@ -4,9 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mpilb.channels.files import ShardFile, ShardWriter
+from mpilb.errors import InputError
 from mpilb.memory import MB
 from mpilb.operators.partition import column_of, hash_partition
 from mpilb.unit import current_unit
@@ -61,11 +64,47 @@ class Aggregation:
         values = {name: reduction.values(batch) for name, reduction in self.reductions.items()}
         return pa.record_batch(keys | values)
 
+    def count_codes(self, batch: pa.RecordBatch) -> pa.RecordBatch | None:
+        """Where the rows of a dictionary column are only counted, that needs no hashing."""
+        key, *others = self.keys
+        column = batch[key] if key in batch.schema.names and not others else None
+        if not isinstance(column, pa.DictionaryArray) or column.null_count:
+            return None
+        counted = all(isinstance(reduction, Count) for reduction in self.reductions.values())
+        if not counted or len(column.dictionary) > len(column):
+            return None
+        counts = np.zeros(len(column.dictionary), np.int64)
+        np.add.at(counts, column.indices.to_numpy(), 1)
+        groups = {key: column.dictionary} | dict.fromkeys(self.reductions, counts)
+        return pa.record_batch(groups).filter(counts > 0)
+
     def merge(self, batches: list[pa.RecordBatch]) -> pa.Table:
         table = pa.concat_tables(map(pa.table, batches), promote_options="permissive")
+        sums = [name for name, each in self.reductions.items() if each.function == "sum"]
+        risky = {name: table[name].type for name in sums if _may_overflow(table[name])}
+        table = _cast(table, dict.fromkeys(risky, pa.decimal128(38)))
         functions = [(name, reduction.function) for name, reduction in self.reductions.items()]
         merged = table.group_by(list(self.keys), use_threads=False).aggregate(functions)
-        return merged.rename_columns([*self.keys, *self.reductions])
+        merged = merged.rename_columns([*self.keys, *self.reductions])
+        try:
+            return _cast(merged, risky)
+        except pa.ArrowInvalid:
+            advice = "Cast its column to a decimal or a float."
+            raise InputError(f"the sum '{', '.join(risky)}' passes 64 bits. {advice}") from None
+
+
+def _may_overflow(column: pa.ChunkedArray) -> bool:
+    """Arrow's sums of integers wrap around in silence."""
+    if column.type not in (pa.int64(), pa.uint64()):
+        return False
+    largest = max(abs(end or 0) for end in pc.min_max(column).as_py().values())
+    return bool(largest * len(column) >= 2**63)
+
+
+def _cast(table: pa.Table, types: Mapping[str, pa.DataType]) -> pa.Table:
+    for name, kind in types.items():
+        table = table.set_column(table.schema.get_field_index(name), name, table[name].cast(kind))
+    return table
 
 
 class Aggregator:
@@ -117,3 +156,26 @@ class Aggregator:
         for batch in self._batches:
             self._spill.write(hash_partition(batch, keys, _SPILL_PARTITIONS, self._level))
         self._batches, self._size_bytes = [], 0
+
+
+class Combiner:
+    """The fold that turns a unit's rows into groups before they are shuffled."""
+
+    def __init__(self, aggregation: Aggregation) -> None:
+        self._aggregation, self._aggregator = aggregation, Aggregator(aggregation)
+        self._batches = 0
+        self._only: pa.RecordBatch | None = None  # A unit's one batch of counts needs no merging.
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        counted = self._aggregation.count_codes(batch)
+        self._batches += 1
+        if self._batches == 1 and counted is not None:
+            self._only = counted
+            return
+        if self._only is not None:
+            self._aggregator.add(self._only)
+            self._only = None
+        self._aggregator.add(self._aggregation.select(batch) if counted is None else counted)
+
+    def finish(self) -> Iterator[pa.RecordBatch]:
+        return self._aggregator.finish() if self._only is None else iter([self._only])

@@ -18,10 +18,7 @@ def hash_partition(
     """One batch for each partition. Another seed divides a partition further."""
     if count == 1:
         return [batch]
-    hashes = np.full(batch.num_rows, seed, np.uint64)
-    for key in keys:
-        _add_column(column_of(batch, key), hashes)
-    return split_by_hash(batch, hashes, count)
+    return split_by_hash(batch, hash_rows(batch, keys, seed), count)
 
 
 def split_by_hash(
@@ -31,6 +28,13 @@ def split_by_hash(
     kernels.partitioning.order_by_hash(hashes, order, ends)
     ordered = pc.take(batch, order, boundscheck=False)
     return [ordered[start:end] for start, end in itertools.pairwise([0, *ends.tolist()])]
+
+
+def hash_rows(batch: pa.RecordBatch, keys: Sequence[str], seed: int = 0) -> NDArray[np.uint64]:
+    hashes = np.full(batch.num_rows, seed, np.uint64)
+    for key in keys:
+        _add_column(column_of(batch, key), hashes)
+    return hashes
 
 
 def column_of(batch: pa.RecordBatch, name: str) -> pa.Array:
