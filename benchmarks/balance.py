@@ -91,9 +91,8 @@ def top(folder, retail):
     with Cluster() as cluster:
         seconds, spans = traced(mine, folder, retail, top_k=50, min_count=2, cluster=cluster)
     ends = {stage: end_s for _, stage, end_s in spans}
-    print(
-        f"Top-50: {seconds:.2f} s, of which {(ends['aggregate'] - ends['FP']) / seconds:.1%} after FP"
-    )
+    after_s = ends["aggregate"] - ends["FP"]
+    print(f"Top-50: {seconds:.2f} s, of which {after_s / seconds:.1%} after the last FP unit")
 
 
 if __name__ == "__main__":

@@ -14,18 +14,23 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import duckdb
 import psutil
-import pyarrow.parquet as pq
 
 from hosts import NAMES, Hosts
 from support import alive, ranks_of, run, start, wait_until
 
 HARMS = ["SIGKILL", "SIGSTOP", "SIGKILL", "SIGSTOP", "host"]
+JOINS = ["inner", "left", "right", "full", "semi", "anti"]
 RUNS_AT_ONCE = 2
 
 
 def rows_of(path):
-    return Counter(map(repr, zip(*pq.read_table(path).to_pydict().values(), strict=True)))
+    """Their number, and a sum of their hashes."""
+    files = f"{path}/*.parquet" if path.is_dir() else str(path)
+    with duckdb.connect(config={"threads": 1}) as db:
+        query = "SELECT count(*), sum(hash(*COLUMNS(*))) FROM read_parquet(?)"
+        return db.execute(query, [files]).fetchall()
 
 
 class Workloads:
@@ -35,7 +40,22 @@ class Workloads:
         baskets = folder / "baskets.dat"
         made = run("generate", "baskets", "--baskets", 1_500_000, "--patterns", 2000, "-o", baskets)
         assert made.returncode == 0, made.stderr
+        left, right = folder / "left.parquet", folder / "right.parquet"
+        run(
+            "generate",
+            "tables",
+            "--rows",
+            3_000_000,
+            "--keys",
+            2_500_000,
+            "--zipf",
+            0.5,
+            "-o",
+            left,
+        )
+        run("generate", "tables", "--rows", 2_000_000, "-o", right)
         self.commands = {
+            **{how: ["join", left, right, "--on", "k", "--how", how] for how in JOINS},
             "mine": ["mine", baskets, "--min-count", 150],
             "wordcount": ["run", "wordcount", baskets],
         }
@@ -55,7 +75,7 @@ def is_on_hosts(seed):
 def harmed_run(workloads, seed):
     """Returns what was done to the job, and its summary."""
     rng = random.Random(seed)
-    name = rng.choice(sorted(workloads.commands))
+    name = rng.choice(["mine", "wordcount", rng.choice(JOINS)])
     harm = HARMS[seed // 2 % len(HARMS)]
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

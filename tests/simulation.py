@@ -5,14 +5,27 @@ holds each number once. `python tests/simulation.py FIRST LAST` runs a range of 
 simulation and of the store's.
 """
 
+import itertools
 import pickle
 import random
 import struct
 import sys
 from collections import Counter, defaultdict, deque
 
-from mpilb.graph import Balance, Channel, Graph, Route, Split, Stage
-from mpilb.messages import Commit, Divide, Drop, Prepare, Retire, Run, Unreadable, Written
+from msgspec.structs import replace
+
+from mpilb.graph import Balance, Channel, Graph, Route, Split, Stage, Tiling
+from mpilb.messages import (
+    ATTEMPT_STEP,
+    Commit,
+    Divide,
+    Drop,
+    Prepare,
+    Retire,
+    Run,
+    Unreadable,
+    Written,
+)
 from mpilb.scheduler.core import Scheduler
 from mpilb.scheduler.events import Found, Heard, Lost, Silent, Tick
 
@@ -68,8 +81,8 @@ class FakeWorker:
 class Simulation:
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
-        self.graph = random_graph(rng)
         self.partitions = rng.randint(1, 9)
+        self.graph = self.random_graph()
         self.rows = ROWS_PER_SPLIT * sum(len(stage.splits) for stage in self.graph.stages)
         self.faults_left = rng.choice([0, 2, 6])
         self.files = {}  # by channel and attempt: the writer, and its rows in each partition
@@ -77,6 +90,9 @@ class Simulation:
         self.journal = []
         self.runs = 0
         self.start()
+
+    def random_graph(self):
+        return random_graph(self.rng)
 
     def start(self, _worker=None):
         """Also the restart after rank 0 is lost, with other workers and some files gone."""
@@ -151,7 +167,11 @@ class Simulation:
         elif isinstance(order, Divide):
             worker.dividing[order.attempt] = order.pieces
         elif isinstance(order, Drop):
-            worker.runs = deque(run for run in worker.runs if run.attempt != order.attempt)
+            worker.runs = deque(
+                run
+                for run in worker.runs
+                if run.attempt // ATTEMPT_STEP != order.attempt // ATTEMPT_STEP
+            )
 
     def work(self):
         if (worker := self.some_worker()) and worker.runs:
@@ -165,9 +185,7 @@ class Simulation:
             route, known = self.graph.channels[channel].route, worker.shards[channel]
             read = []
             for shard in [known[run.follows]] if route is Route.ONE_TO_ONE else known.values():
-                writer, partitions = self.files.get((channel, shard.attempt), (None, None))
-                gone = writer and route is not Route.PARTS and (writer.dead or writer.stalled)
-                if gone or not writer:
+                if (partitions := self.fetch(shard)) is None:
                     unreadable.append(shard)
                 else:
                     read += partitions[run.index if route is Route.SHUFFLE else 0]
@@ -192,12 +210,19 @@ class Simulation:
             seconds=self.rng.random() * worker.rank**2 / 20,
         )
 
+    def fetch(self, shard):
+        writer, partitions = self.files.get((shard.channel, shard.attempt), (None, None))
+        is_local = self.graph.channels[shard.channel].route is not Route.PARTS
+        return None if writer and is_local and (writer.dead or writer.stalled) else partitions
+
     def write(self, worker, run, rows):
         written = []
         for number, channel in enumerate(self.graph.channels):
             if channel.producer == run.stage and rows:
                 count = self.partitions if channel.route is Route.SHUFFLE else 1
-                partitions = [[r for r in rows if r * r % count == p] for p in range(count)]
+                partitions = [
+                    [r for r in rows if count == 1 or r * r % count == p] for p in range(count)
+                ]
                 self.files[number, run.attempt] = worker, partitions
                 sizes = struct.pack(f"<{count}Q", *map(len, partitions))
                 written.append(Written(number, len(rows), sizes))
@@ -247,17 +272,89 @@ class Simulation:
             return
         lineage = self.scheduler.lineage
         parts = [self.files[part.channel, part.attempt][1][0] for part in lineage.result()]
-        assert Counter(row for part in parts for row in part) == Counter(range(self.rows))
+        self.check_rows(Counter(row for part in parts for row in part))
+
+    def check_rows(self, found):
+        lineage = self.scheduler.lineage
+        assert found == Counter(range(self.rows))
         for stage in self.graph.stages:
             expected = ROWS_PER_SPLIT * len(stage.splits) or self.rows
             assert lineage.totals[stage.name] == expected, "a unit was counted twice or never"
+
+
+class JoinSimulation(Simulation):
+    """A feed and a source of splits, joined in tiles. Each pair of rows in a bucket comes out once,
+    and each row once more from the unit that finishes its bucket."""
+
+    def random_graph(self):
+        spans = [pickle.dumps((n * ROWS_PER_SPLIT, (n + 1) * ROWS_PER_SPLIT)) for n in range(4)]
+        splits = [Split(span, 1) for span in spans]
+        tiling = Tiling(self.partitions, True, (), self.rng.choice([None, 0, 0.5, 1]))
+        stages = (
+            Stage("feed", splits=(splits[0],), live=True),
+            Stage("files", splits=tuple(splits[1:])),
+            Stage("join", reads=(0, 1), tiling=tiling),
+        )
+        routes = Route.SHUFFLE, Route.SHUFFLE, Route.PARTS
+        return Graph(stages, tuple(map(Channel, range(3), routes)), 2)
+
+    def deliver(self):
+        """A feed's commits keep their order, as they do between two ranks."""
+        feeds = [event for event in self.events if getattr(event, "goes_on", False)]
+        if feeds:
+            self.events.remove(feeds[0])
+            self.handle(feeds[0])
+        else:
+            super().deliver()
+
+    def attempt(self, worker, run):
+        if run.stage == 0:
+            return self.feed(worker, run)
+        if run.stage == 1:
+            return super().attempt(worker, run)
+        tile, sides = pickle.loads(run.piece), []
+        for channel in (0, 1):
+            shards = [
+                s
+                for s in worker.shards[channel].values()
+                if not tile or s.number in tile.chunks[channel]
+            ]
+            if gone := [shard for shard in shards if self.fetch(shard) is None]:
+                return Unreadable(run.attempt, gone)
+            sides.append([row for shard in shards for row in self.fetch(shard)[run.index]])
+        rows = [] if tile and tile.finishes else list(itertools.product(*sides))
+        rows += sides[0] + sides[1] if not tile or tile.finishes else []
+        return Commit(run.attempt, self.write(worker, run, rows), {})
+
+    def feed(self, worker, run):
+        low, high = pickle.loads(run.piece)
+        written = self.write(worker, run, range(low, low + 2))
+        if high - low == 2:
+            return Commit(run.attempt, written, {})
+        done, rest = pickle.dumps((low, low + 2)), pickle.dumps((low + 2, high))
+        worker.runs.append(replace(run, attempt=run.attempt + 1, piece=rest))
+        return Commit(run.attempt, written, {}, done, (rest,), goes_on=True)
+
+    def tick(self):
+        self.now_s += self.rng.random()
+        super().tick()
+
+    def check_rows(self, found):
+        left, right = range(ROWS_PER_SPLIT), range(ROWS_PER_SPLIT, self.rows)
+        pairs = [(a, b) for a in left for b in right if (a * a - b * b) % self.partitions == 0]
+        assert found == Counter([*pairs, *left, *right])
+
+
+def simulate_jobs(seed):
+    Simulation(seed).run()
+    JoinSimulation(seed).run()
 
 
 if __name__ == "__main__":
     first, last = map(int, sys.argv[1:])
     for seed in range(first, last):
         try:
-            Simulation(seed).run()
+            simulate_jobs(seed)
             simulate_store(seed)
         except Exception as error:
             raise SystemExit(f"seed {seed} fails: {error!r}") from error

@@ -136,10 +136,7 @@ def _graph(
         else:
             channels.append(read(number)[1].scatter(partial(to_buckets, keys, buckets)).channel)
     tiling = Tiling(buckets, any(map(spec.emits_alone, SIDES)), groups, arrived_weight)
-    tiled = is_live and spec.has_pairs
-    return join_buckets(
-        job.draft, channels, spec, in_fixed_order=True, tiling=tiling if tiled else None
-    )
+    return join_buckets(job.draft, channels, spec, tiling if is_live and spec.has_pairs else None)
 
 
 def _broadcasts(sides: list[Side], small: int, spec: JoinSpec, workers: int) -> bool:

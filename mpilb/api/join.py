@@ -14,13 +14,17 @@ import pyarrow as pa
 
 from mpilb.api.draft import Draft, DraftStage
 from mpilb.api.program import Argument, Call, Fork, PieceArgument, Pipeline
-from mpilb.api.stream import Stream
+from mpilb.api.stream import Stream, default_partitions, start_stage
 from mpilb.channels.inputs import Partition
+from mpilb.errors import InputError
 from mpilb.formats.source import Source
+from mpilb.formats.tables import match_column
 from mpilb.graph import Tile, Tiling
 from mpilb.messages import Shard
 from mpilb.operators.join import Joiner, Rows, Work
-from mpilb.operators.join_spec import LEFT, RIGHT, JoinSpec
+from mpilb.operators.join_spec import LEFT, RIGHT, SIDES, How, JoinSpec, decoded
+from mpilb.operators.key_types import KeyPair, pair_keys
+from mpilb.operators.keys import partition_by_key
 from mpilb.unit import Unit, current_unit
 
 
@@ -42,19 +46,26 @@ class _Chunks:
 
 
 def join_buckets(
-    draft: Draft,
-    channels: Sequence[int],
-    spec: JoinSpec,
-    *,
-    in_fixed_order: bool,
-    tiling: Tiling | None = None,
+    draft: Draft, channels: Sequence[int], spec: JoinSpec, tiling: Tiling | None = None
 ) -> Stream:
-    """Join two channels that are partitioned by key. A bucket can be shared among workers, by
-    ranges of rows, only if a rerun of a producer gives them `in_fixed_order`."""
-    head = partial(_join_bucket, spec, in_fixed_order)
-    pipeline = Pipeline(Call(head, [PieceArgument(), *map(_Chunks, channels)]), Fork())
+    """Join two channels that are partitioned by key, and whose rows come in a fixed order."""
+    arguments: list[Argument] = [PieceArgument(), *map(_Chunks, channels)]
+    pipeline = Pipeline(Call(partial(_join_bucket, spec, True), arguments), Fork())
     stage = DraftStage("join", pipeline, reads=list(channels), tiling=tiling)
     return Stream(draft, draft.add_stage(stage), pipeline.then)
+
+
+def join_streams(left: Stream, right: Stream, on: Sequence[str], how: How) -> Stream:
+    """The streams' columns are known only once they have run, so their schemas are broadcast."""
+    ends = [side.scatter(partial(_by_own_form, on)) for side in (left, right)]
+    schemas = [side.combine(_Schema).broadcast() for side in (left, right)]
+    # A bucket is shared by ranges of rows, which a stage that reads a channel may not repeat.
+    divisible = bool(left.stage.source and right.stage.source)
+    first: list[Argument] = [PieceArgument(), *(_Chunks(end.channel) for end in ends)]
+    head = partial(_join_unforeseen, on, how, divisible)
+    joined = start_stage(left.draft, "join", head, *schemas, first=first)
+    joined.stage.reads += [end.channel for end in ends]
+    return joined
 
 
 def join_to_broadcast(
@@ -66,6 +77,45 @@ def join_to_broadcast(
     arguments: list[Argument] = [_Chunks(channel), *pipeline.head.arguments]
     pipeline.head = Call(partial(_join_split, spec, source, side), arguments)
     probe.stage.reads.append(channel)
+
+
+class _Schema:
+    """A fold that keeps no rows."""
+
+    def __init__(self) -> None:
+        self._empty: list[pa.RecordBatch] = []
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        self._empty = self._empty or [decoded(batch[:0])]
+
+    def finish(self) -> list[pa.RecordBatch]:
+        return self._empty
+
+
+def _pair(on: str, left: pa.Schema, right: pa.Schema) -> KeyPair:
+    fields = [each.field(match_column(on, each.names, "a stream")) for each in (left, right)]
+    return pair_keys(fields[0], fields[1], (False, False), None, ("the left", "the right"))
+
+
+def _by_own_form(on: Sequence[str], batch: pa.RecordBatch) -> Iterator[list[pa.RecordBatch]]:
+    plan, keys = current_unit().plan, [_pair(name, batch.schema, batch.schema).left for name in on]
+    yield partition_by_key(decoded(batch), keys, default_partitions(plan, plan.input_bytes))
+
+
+def _join_unforeseen(
+    on: Sequence[str], how: How, divisible: bool, piece: Any, *inputs: Any
+) -> Iterator[pa.RecordBatch]:
+    chunks, schemas = inputs[:2], [table.schema for table in inputs[2:]]
+    # A stream that gave no batch at all has no columns, and is taken to have the other's keys.
+    for side in SIDES:
+        keys = [field for field in schemas[1 - side] if field.name in on]
+        schemas[side] = schemas[side] or pa.schema(keys or dict.fromkeys(on, pa.null()))
+    pairs = [_pair(name, *schemas) for name in on]
+    for name, pair in zip(on, pairs, strict=True):
+        if any(_pair(name, schema, schema).left.form != pair.left.form for schema in schemas):
+            kinds = f"{pair.left.value_type} on the left and {pair.right.value_type} on the right"
+            raise InputError(f"key '{name}' is {kinds}. Cast one of them in a map() first.")
+    return _join_bucket(JoinSpec(how, schemas, pairs), divisible, piece, *chunks)
 
 
 def _join_bucket(

@@ -19,6 +19,7 @@ from mpilb.graph import Plan, Route
 from mpilb.memory import MB
 from mpilb.operators.aggregate import Aggregation, Aggregator, Combiner, Reduction
 from mpilb.operators.group import Grouping
+from mpilb.operators.join_spec import How, check_how
 from mpilb.operators.order import Order
 from mpilb.operators.partition import hash_partition
 from mpilb.operators.ranges import Sample, by_range, choose_bounds
@@ -127,6 +128,14 @@ class Stream:
     ) -> "Stream":
         """All rows in order, which the result keeps. For `sample`, see `ranges`."""
         return self.ranges(by, descending=descending, sample=sample).sort(by, descending=descending)
+
+    def join(self, right: "Stream", on: Columns, how: How = "inner") -> "Stream":
+        """Join on equal keys, as SQL does. Keys may differ in width, but not in kind."""
+        from mpilb.api.join import join_streams  # which builds on this module
+
+        if not isinstance(right, Stream) or right.draft is not self.draft:
+            raise InputError("a stream can be joined only with another of the same job")
+        return join_streams(self, right, _names(on), check_how(how))
 
     def shuffle(self, by: Columns) -> Partitioned:
         """Bring rows with equal keys into the same partition."""

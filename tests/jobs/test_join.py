@@ -2,6 +2,7 @@ import datetime as dt
 import json
 import uuid
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +12,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mpilb import InputError
+from mpilb import InputError, Job, Tables
 from mpilb.jobs import generate_tables, join
 
-from support import SHARED, rows_of, run, shared, sql_join
+from support import rows_of, run, sql_join
 
 HOWS = ["inner", "left", "right", "full", "semi", "anti"]
 KEYS = [
@@ -55,10 +56,7 @@ def test_rows_equal_duckdbs(clusters, tables, how, workers, partitions):
     assert rows_of(joined) == rows_of(sql_join(left, right, on, how))
 
 
-def shared_cases():
-    path = SHARED / "cases/cases.json"
-    cases = json.loads(path.read_text()) if path.exists() else [{"name": "absent", "job": "join"}]
-    return [case for case in cases if case["job"] == "join"]
+CASES = json.loads(Path(__file__).with_name("join_cases.json").read_text())
 
 
 def typed_column(column):
@@ -72,10 +70,9 @@ def typed_column(column):
     return pa.array([float("nan") if value == "NaN" else value for value in values], kind)
 
 
-@pytest.mark.parametrize("partitions", [None, 3, 129])
-@pytest.mark.parametrize("case", shared_cases(), ids=lambda case: case["name"])
+@pytest.mark.parametrize("partitions", [None, 3, 129, 257])
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_faults_of_other_tools(cluster, tmp_path, case, partitions):
-    shared("cases/cases.json")
     for name, text in case.get("files", {}).items():
         (tmp_path / name).write_text(text)
     tables = [
@@ -187,6 +184,22 @@ def test_columns_are_named_selected_and_of_any_type(cluster):
     assert joined["v_right"].to_pylist() == [None, {"a": [1]}, None]
     assert joined["u"].to_pylist() == [ID, None, None]
     assert join(left, right, select="A_right", **options).to_pylist() == [{"a": 2, "a_right": 8}]
+
+
+@pytest.mark.parametrize("how", HOWS)
+def test_streams_of_a_users_job_can_be_joined(clusters, how):
+    left = pa.table({"k": pa.array([-1, 2, 2, None], pa.int8()), "a": range(4)})
+    right = pa.table({"k": [2, -1, 300, None], "b": range(4)})
+    job = Job(cluster=clusters[5], partitions=7)
+    joined = job.run(job.read(Tables(left)).join(job.read(Tables(right)), on="k", how=how))
+    assert rows_of(joined) == rows_of(sql_join(left, right, ["k"], how))
+
+
+def test_streams_whose_keys_hash_apart_are_refused(cluster):
+    job = Job(cluster=cluster)
+    left, right = (job.read(Tables(pa.table({"k": [key]}))) for key in (1, 1.0))
+    with pytest.raises(InputError, match=r"int64.*double"):
+        job.run(left.join(right, on="k"))
 
 
 def test_no_match_at_all_is_remarked_on(tmp_path):

@@ -4,9 +4,13 @@ from collections import Counter
 import pytest
 
 from mpilb.graph import Balance, Channel, Graph, Route, Split, Stage
-from mpilb.messages import Commit, Divide, Prepare, Run, Written
+from mpilb.messages import Commit, Divide, Drop, Prepare, Run, Written
+from mpilb.scheduler.buddies import buddy_sizes, measured_weight, pack_groups
 from mpilb.scheduler.core import Scheduler
 from mpilb.scheduler.events import Heard, Lost, Silent, Tick
+from mpilb.scheduler.lineage import Unit
+from mpilb.scheduler.pace import Pace
+from mpilb.scheduler.policies import PartitionAssignment
 
 
 def two_stages(*splits):
@@ -117,3 +121,68 @@ def test_a_unit_that_kills_its_workers_ends_the_job_while_some_are_left():
         orders = scheduler.handle(Lost(runs(orders)[0][0]), 0)
     assert "unit 0 of stage 'map'" in scheduler.failure.text
     assert len(scheduler.lost) == 2
+
+
+def test_the_first_deal_follows_sizes_and_speeds():
+    pace = Pace()
+    for _ in range(9):
+        pace.record(Unit(0, 0, 0, size_bytes=10), 1, 0.1)
+        pace.record(Unit(0, 0, 0, size_bytes=10), 2, 0.3)
+    policy = PartitionAssignment(Balance.DYNAMIC, pace)
+    policy.tick([1, 2])
+    for index in range(40):
+        policy.add(Unit(index, 1, index, size_bytes=100), None)
+    assert 28 <= len(policy.dealt(1)) <= 31
+
+
+def test_a_partition_moves_only_where_that_pays_for_its_fetch():
+    pace = Pace()
+    pace.record(Unit(0, 1, 0, size_bytes=100), 1, 1.0)
+    pace.record_move(Unit(0, 1, 0, size_bytes=100), 1.5)
+    policy = PartitionAssignment(Balance.DYNAMIC, pace)
+    for index in range(3):
+        assert policy.choose(2, ahead=False) is None
+        policy.add(Unit(index, 1, index, size_bytes=100), 1)
+    assert policy.choose(2, ahead=False).moved
+
+
+def test_a_fast_worker_backs_up_a_slow_ones_last_unit():
+    graph = two_stages(*[Split(b"x", 1)] * 4)
+    scheduler = Scheduler(graph, {1: "a", 2: "a"}, Balance.DYNAMIC)
+    started = runs(scheduler.handle(Tick(), 0))
+    for rank, seconds in [(1, 0.05), (2, 0.5), (1, 0.05)]:
+        run = next(run for worker, run in started if worker == rank)
+        started.remove((rank, run))
+        started += runs(scheduler.handle(Commit(run.attempt, [], {}, seconds=seconds), 1))
+    [(slow, last)] = started
+    [(fast, backup)] = runs(scheduler.handle(Tick(), 1.01))
+    assert (slow, fast, backup.index) == (2, 1, last.index)
+    assert (2, Drop(last.attempt)) in scheduler.handle(Commit(backup.attempt, [], {}), 1.1)
+
+
+@pytest.mark.parametrize(
+    ("arrived", "source", "x", "sizes"),
+    [
+        ([3, 1], [1, 3], 1, [6, 2]),
+        ([3, 1], [1, 3], 0, [2, 6]),
+        ([3, 1], [1, 3], 0.5, [4, 4]),
+        ([0, 0], [1, 3], 1, [2, 6]),
+        ([1, 1, 1], [0, 0, 0], 0, [3, 3, 2]),
+    ],
+)
+def test_buddies_are_sized_by_the_papers_formula(arrived, source, x, sizes):
+    assert buddy_sizes(8, arrived, source, x) == sizes
+
+
+def test_the_weight_of_what_has_arrived_follows_the_rate():
+    assert measured_weight(100, 900, bytes_per_s=0) == 1
+    assert measured_weight(100, 900, bytes_per_s=1e9) == 0.1
+
+
+def test_bucket_groups_are_about_equal():
+    sizes = [1000 // (n + 4) for n in range(128)]
+    loads = Counter()
+    for size, group in zip(sizes, pack_groups(sizes), strict=True):
+        loads[group] += size
+    assert max(loads.values()) == max(sizes)
+    assert min(loads.values()) > 0.9 * sum(sizes) / len(loads)
