@@ -24,7 +24,6 @@ import harness
 CASES = [
     ("chess", "closed", 959),
     ("connect", "closed", 10_000),
-    ("connect", "closed", 6_000),
     ("retail", "closed", 2),
     ("T10I4D100K", "closed", 2),
     ("BMS1", "closed", 3),

@@ -9,12 +9,12 @@ bound that rises to the count of the K-th best.
 
 from typing import Any
 
-from mpilb.kernels import closed_masks, closed_rows, flat, paths
+from mpilb.kernels import closed_columns, closed_masks, closed_rows, flat, paths
 from mpilb.kernels.jit import In, UInt32s, kernel, routine
 from mpilb.kernels.lattice import MAX_MASK_ITEMS, Lattice
 from mpilb.kernels.machine import LANES, copy_lanes, index, signed
 from mpilb.kernels.paths import OUT_OF_ROOM, PAUSED
-from mpilb.kernels.workspace import MASKS, MAX_DEPTH
+from mpilb.kernels.workspace import COLUMNS, MASKS, MAX_DEPTH
 
 _EFFORT_PER_NODE = 64
 
@@ -83,25 +83,58 @@ def _number_items(work: Lattice, frame: Any, on: bool) -> None:
 
 
 @routine
-def _expand_rows(work: Lattice, depth: int, child: Any) -> int:
+def _expand_counted(work: Lattice, depth: int, child: Any) -> int:
+    """From a parent with rows or with columns."""
     cursor, parent, frame = work.cursor[0], work.frames[depth], work.frames[depth + 1]
-    if _last_candidate(work, depth) == child.item and closed_rows.has_twin(work, parent):
-        frame.members = 0
-        return 0
-    size, rows = flat.project(work, child)
-    frequent = flat.count_items(work, size, cursor.bound)
+    items = signed(parent.end_label - parent.first_label)
+    if parent.form == COLUMNS:
+        if closed_columns.is_covered(work, parent, child):
+            frame.members = 0
+            return 0
+        size, rows, frequent = items, 0, closed_columns.count_items(work, parent, child)
+    else:
+        if _last_candidate(work, depth) == child.item and closed_rows.has_twin(work, parent):
+            frame.members = 0
+            return 0
+        size, rows = flat.project(work, child)
+        frequent = flat.count_items(work, size, cursor.bound)
     fits = frame.first_child + frequent <= len(work.children)
     fits &= frame.end_label + frequent < len(work.labels)
     fertile = fits and _adopt_counted(work, depth, frequent, child.support)
-    flat.clear_counts(work, size, parent.end_label - parent.first_label)
-    if fertile:
-        _number_items(work, frame, True)
-        if frame.form == MASKS:
-            fits = closed_masks.add_rows(work, frame, work.projection[:size], rows)
-        else:
-            fits = closed_rows.build(work, frame, size)
-        _number_items(work, frame, False)
+    flat.clear_counts(work, size, items)
+    if fertile and parent.form == COLUMNS:
+        frame.form = COLUMNS
+        closed_columns.project(work, parent, child, frame)
+    elif fertile:
+        fits = _build(work, frame, size, rows)
     return size if fits else -1
+
+
+@routine
+def _build(work: Lattice, frame: Any, size: int, rows: int) -> bool:
+    """Turn the projection into the frame's database. Returns whether there was room."""
+    _number_items(work, frame, True)
+    fits = True
+    if frame.form == MASKS:
+        fits = closed_masks.add_rows(work, frame, work.projection[:size], rows)
+    elif rows <= closed_columns.MAX_ROWS:
+        frame.form = COLUMNS
+        closed_columns.build(work, frame, size)
+    else:
+        fits = closed_rows.build(work, frame, size)
+    _number_items(work, frame, False)
+    return fits
+
+
+@routine
+def _look_ahead(work: Lattice, parent: Any, frame: Any) -> None:
+    if frame.form == MASKS:
+        closed_masks.look_ahead(work, frame)
+    elif frame.form == COLUMNS:
+        closed_columns.look_ahead(work, frame)
+    else:
+        closed_rows.tally_runs(work, frame, work.rows[parent.end_row : frame.end_row])
+        closed_rows.look_ahead(work, frame)
 
 
 @routine
@@ -109,7 +142,7 @@ def _expand(work: Lattice, depth: int, child: Any) -> int:
     """Make the frame of the next child. Returns a measure of the work, or -1 for lack of room."""
     parent, frame = work.frames[depth], work.frames[depth + 1]
     if parent.form != MASKS:
-        cost = _expand_rows(work, depth, child)
+        cost = _expand_counted(work, depth, child)
     elif frame.first_child + MAX_MASK_ITEMS > len(work.children):
         return -1
     else:
@@ -117,13 +150,8 @@ def _expand(work: Lattice, depth: int, child: Any) -> int:
         fertile = _prune(work, frame, closed_masks.adopt(work, parent, child, frame))
         if fertile and not closed_masks.project(work, parent, child, frame):
             return -1
-    fertile = cost >= 0 and frame.next_child < frame.end_child
-    if fertile and work.cursor[0].maximal:
-        if frame.form == MASKS:
-            closed_masks.look_ahead(work, frame)
-        else:
-            closed_rows.tally_runs(work, frame, work.rows[parent.end_row : frame.end_row])
-            closed_rows.look_ahead(work, frame)
+    if cost >= 0 and frame.next_child < frame.end_child and work.cursor[0].maximal:
+        _look_ahead(work, parent, frame)
     return cost
 
 

@@ -64,6 +64,7 @@ class Lattice(NamedTuple):
     frames: Frames
     children: Children
     labels: UInt32s  # by the number of an item
+    columns: Int64s  # likewise
     rows: UInt32s  # of numbers, each row ending in a zero
     occurrences: UInt32s  # where the rows that hold a child start
     masks: Masks
@@ -103,16 +104,18 @@ def allocate(size_bytes: int, ranks: int, batch_items: int, top_k: int) -> Latti
     """Pages become resident only when the search gets to them."""
     # The root's rows may take half of their stack, and a projection is no larger than they are.
     capacity, stack_bytes = size_bytes // 32, size_bytes // 16
+    items = 2 * ranks + stack_bytes // 8
     return Lattice(
         cursor=np.zeros(1, CURSOR),
         path=np.zeros(MAX_DEPTH + 1, np.uint32),
         members=np.empty(ranks + LANES, np.uint32),
         frames=np.zeros(MAX_DEPTH + 2, FRAME),
         children=np.empty(2 * ranks + stack_bytes // CHILD.itemsize, CHILD),
-        labels=np.empty(2 * ranks + stack_bytes // 4, np.uint32),
+        labels=np.empty(items, np.uint32),
+        columns=np.empty(items, np.int64),
         rows=np.empty(2 * capacity + LANES, np.uint32),
         occurrences=np.empty(2 * capacity, np.uint32),
-        masks=np.empty(4 * stack_bytes // MASK.itemsize + 1, MASK),
+        masks=np.empty(3 * stack_bytes // MASK.itemsize + 1, MASK),
         projection=np.empty(capacity + LANES, np.uint32),
         counts=np.zeros(ranks, np.uint32),
         number_of=np.zeros(ranks, np.uint32),

@@ -21,7 +21,7 @@ MAX_PERFECT = 10
 MAX_MASK_ITEMS = 62
 LOOKUP_BITS = 18
 
-FLAT, TREE, MASKS = range(3)
+FLAT, TREE, MASKS, COLUMNS = range(4)
 
 
 def record(**fields: type) -> np.dtype[np.void]:

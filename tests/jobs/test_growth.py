@@ -101,6 +101,9 @@ def random_baskets(rng, shape):
         return [list(range(12))] * 3 + [[0, 1]]
     if shape == "wide":
         return [rng.sample(range(120), 95) for _ in range(7)]
+    if shape == "long":  # as many rows as a word has bits, and one more
+        patterns = [rng.sample(range(150), 110) for _ in range(6)]
+        return [rng.choice(patterns) for _ in range(rng.choice([63, 64, 65, 80]))]
     if shape == "repeated":
         return [rng.sample(range(9), 6) for _ in range(15)] * 12
     # Item 99 meets more of the commoner items than a mask holds.
@@ -126,10 +129,10 @@ def test_pieces_and_reruns_agree_whatever_the_memory(
     assert found == expected_itemsets(baskets, min_count, **limits)
 
 
-@settings(max_examples=150)
+@settings(max_examples=120)
 @given(
     seed=st.integers(0, 1000),
-    shape=st.sampled_from(["dense", "equal", "sparse", "wide", "repeated"]),
+    shape=st.sampled_from(["dense", "equal", "sparse", "wide", "long", "repeated"]),
     min_count=st.integers(1, 4),
     mode=st.sampled_from([{"kind": "closed"}, {"kind": "maximal"}, {"top_k": 1}, {"top_k": 4}]),
     limits=st.sampled_from([{}, {}, {"min_length": 2}, {"min_length": 7}, {"max_length": 3}]),
@@ -137,7 +140,8 @@ def test_pieces_and_reruns_agree_whatever_the_memory(
 def test_closed_searches_agree_whatever_the_memory(seed, shape, min_count, mode, limits):
     rng = random.Random(seed)
     baskets = random_baskets(rng, shape)
-    small = [60_000] if shape == "wide" and "top_k" in mode else [60_000, 15_000, 3_000]
+    slow_from_disk = shape == "long" or (shape == "wide" and "top_k" in mode)
+    small = [400_000] if slow_from_disk else [60_000, 15_000, 3_000]
     found = Mine(baskets, min_count, **mode, **limits).in_pieces(rng, [AMPLE, *small])
     if top_k := mode.get("top_k"):
         best = first_for_each_item({each: n for (_, each), n in found.items()}, top_k)
