@@ -103,14 +103,18 @@ class Executor:
         with self._changed:
             self._changed.wait_for(lambda: self._units or self._to_fold)
             unit = self._units[0] if self._units else self._to_fold.popitem()[1]
-        started_s, token = time.monotonic(), CURRENT.set(unit)
-        BLOCKS.set(unit.job.blocks)
+        started_s, current, blocks = (
+            time.monotonic(),
+            CURRENT.set(unit),
+            BLOCKS.set(unit.job.blocks),
+        )
         outcome = None
         if unit.run.attempt == _NO_ATTEMPT:
             self._fold(unit)
         else:
             outcome = self._attempt(unit)
-        CURRENT.reset(token)
+        CURRENT.reset(current)
+        BLOCKS.reset(blocks)  # or the job's memory would outlast it
         with self._changed:
             if unit.run.attempt != _NO_ATTEMPT:
                 self._units.popleft()
