@@ -56,7 +56,7 @@ class OpenJob:
 
 class Worker:
     def __init__(self, transport: Transport) -> None:
-        self.done = False
+        self.done = self.is_orphan = False
         self._transport, self._send = transport, transport.send
         self._executor = Executor(transport.rank, transport.send)
         self._job: OpenJob | None = None
@@ -79,6 +79,7 @@ class Worker:
             case messages.CloseJob():
                 self._close_job(message)
             case messages.Exit() | messages.Died(rank=0):
+                self.is_orphan = isinstance(message, messages.Died)
                 self.leave()
             case messages.Died():
                 self._dead.append(message.rank)

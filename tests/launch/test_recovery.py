@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -71,8 +72,6 @@ def test_the_job_goes_on_without_a_worker_and_reruns_only_its_share(tmp_path, nu
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 def test_the_launcher_goes_on_from_the_journal_without_rank_0(tmp_path, number):
     def harm_master():
-        import psutil
-
         for rank in psutil.Process().parent().children():
             if rank.environ()["OMPI_COMM_WORLD_RANK"] == "0":
                 rank.send_signal(number)
@@ -176,3 +175,17 @@ def test_a_users_own_classes_and_sets_keep_a_jobs_identity():
         "print(code_digest([Mine(), lambda row: row in {'x', 'y', 'z'}]))"
     )
     assert len({subprocess.check_output([sys.executable, "-c", code]) for _ in range(2)}) == 1
+
+
+@pytest.mark.parametrize("victim", [0, 2])
+def test_under_a_users_tolerant_mpiexec_status_0_means_a_whole_output(tmp_path, victim):
+    baskets = write_baskets(tmp_path / "b.dat", [range(24)])
+    prefix = [*plain_mpiexec(3), "--with-ft", "ulfm", "--mca", "async_mpi_finalize", "1"]
+    with start("mine", baskets, "--min-count", 1, "-o", tmp_path / "out", prefix=prefix) as process:
+        wait_until(lambda: list(tmp_path.glob(".out.mpilb/*.part")))
+        for rank in psutil.Process(process.pid).children():
+            if rank.environ()["OMPI_COMM_WORLD_RANK"] == str(victim):
+                rank.kill()
+        process.communicate()
+    assert (tmp_path / "out/_SUCCESS").exists() == (victim != 0)
+    assert process.returncode != 0 or victim != 0
