@@ -5,6 +5,7 @@ python benchmarks/samples.py wordcount|sort [GIGABYTES [PEER...]]
 
 import os
 import shutil
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -135,10 +136,16 @@ def main(job, gigabytes="2", *peers):
     with tempfile.TemporaryDirectory() as folder:
         target = Path(folder, "result")
         command = "run", "terasort" if job == "sort" else job, source, "-o", target
-        ours = harness.mpilb(*command)["wall"]
+
+        def afresh(*options):
+            """As for the peers, removing the last result is not part of the time."""
+            shutil.rmtree(target, ignore_errors=True)
+            return harness.mpilb(*command, *options, repeats=1)
+
+        ours = statistics.median(afresh()["wall"] for _ in range(3))
         expected = answer(job, target)
         harness.row("mpilb", ours, 1.0)
-        bounded = harness.mpilb(*command, "--memory", "512MB", repeats=1)
+        bounded = afresh("--memory", "512MB")
         assert answer(job, target) == expected, "--memory changes the answer"
         name = f"mpilb with 512MB (peak {harness.peak_mb(bounded):.0f} MB)"
         harness.row(name, bounded["wall"], bounded["wall"] / ours)

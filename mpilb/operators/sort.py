@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from mpilb.channels.files import ShardFile, ShardWriter
@@ -102,7 +103,7 @@ def _taken(
     step = size_bytes * len(rows) // (rows.nbytes + 1) + 1
     for start in range(0, len(indices), step):
         current_unit().check()
-        yield rows.take(indices[start : start + step])
+        yield pc.take(rows, indices[start : start + step], boundscheck=False)
 
 
 def _weight(batch: pa.RecordBatch) -> int:
