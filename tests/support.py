@@ -173,7 +173,7 @@ def sql_join(left, right, on, how):
             db.register("given", table)
             db.execute(f"CREATE TABLE {name} AS FROM given")
         query = f"SELECT {', '.join(keys + others)} FROM l {how} JOIN r ON {condition}"
-        return db.execute(query).to_arrow_table()
+        return db.sql(query).to_arrow_table()
 
 
 def rows_of(table):

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 _ENTRY = np.dtype([("partition", "<i8"), ("start", "<i8"), ("size", "<i8")])
 _TAIL = struct.Struct("<q8s")  # the number of entries, and a mark that the file is whole
 _MARK = b"mpilb\0\0\1"
+_LEAST_MAPPED_BYTES = 1 << 20
 _PIECE_BYTES = 1 << 20
 
 
@@ -124,8 +126,15 @@ class ShardFile:
         if segments:
             with self._open() as file:
                 for _, start, size in segments:
-                    file.seek(self._start + start)
-                    yield pa.ipc.open_stream(file.read_buffer(size)).read_next_batch()
+                    segment = self._read(file, self._start + start, size)
+                    yield pa.ipc.open_stream(segment).read_next_batch()
+
+    def _read(self, file: pa.NativeFile, start: int, size: int) -> pa.Buffer:
+        """A large segment is mapped until its batch is dropped, which takes no copy or new page."""
+        is_mapped = size >= _LEAST_MAPPED_BYTES and isinstance(file, pa.OSFile)
+        with pa.memory_map(str(self.path)) if is_mapped else nullcontext(file) as source:
+            source.seek(start)
+            return source.read_buffer(size)
 
     def extract(self, partitions: Sequence[int]) -> Iterator[bytes]:
         """The bytes of a shard that holds only these partitions, in pieces of a bounded size."""

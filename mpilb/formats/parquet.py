@@ -47,11 +47,37 @@ class ParquetFile(TableFile):
     ) -> Iterator[pa.RecordBatch]:
         with self.file.open_arrow() as stream:
             # By default, whole row groups are read ahead and kept.
-            reader = pq.ParquetFile(stream, pre_buffer=False, buffer_size=MB)
+            metadata = _without_views(stream) if self._has_only_views_to_restore() else None
+            reader = pq.ParquetFile(stream, metadata=metadata, pre_buffer=False, buffer_size=MB)
             # A batch cannot span row groups whose lists have dictionaries of their own.
             nested = any(pa.types.is_nested(self.schema.field(name).type) for name in columns)
             for groups in [[group] for group in place] if nested else [place]:
                 yield from reader.iter_batches(batch_rows, groups, columns, use_threads=False)
+
+    def _has_only_views_to_restore(self) -> bool:
+        """Whether the stored Arrow schema asks for views, which are slow to make and to undo,
+        and for no other type that Parquet's own schema lacks."""
+        types, kinds = pa.types, self.schema.types
+        own = types.is_integer, types.is_floating, types.is_decimal128, types.is_date32
+        others = (kind for kind in kinds if not any(test(kind) for test in own))
+        return set(others) - {pa.bool_(), pa.string()} == {pa.string_view()}
+
+
+def _without_views(stream: BinaryIO) -> pq.FileMetaData:
+    return _parse_footer(_read_footer(stream).replace(b"\x0cARROW:schema", b"\x0cARROW:unused"))
+
+
+def _read_footer(stream: BinaryIO) -> bytes:
+    stream.seek(-8, os.SEEK_END)
+    size = int.from_bytes(stream.read(4), "little")
+    stream.seek(-8 - size, os.SEEK_END)
+    return stream.read(size)
+
+
+def _parse_footer(footer: bytes) -> pq.FileMetaData:
+    return pq.read_metadata(
+        io.BytesIO(_MAGIC + footer + len(footer).to_bytes(4, "little") + _MAGIC)
+    )
 
 
 class Parquet(Sink):
@@ -84,13 +110,9 @@ def _append_row_groups(part: Path, target: BinaryIO) -> pq.FileMetaData:
     shift = target.tell() - len(_MAGIC)
     append_file(part, target, len(_MAGIC))
     with part.open("rb") as source:
-        source.seek(-8, os.SEEK_END)
-        size = int.from_bytes(source.read(4), "little")
-        target.seek(shift + source.seek(-8 - size, os.SEEK_END))
-        footer = shift_offsets(source.read(size), shift)
-    return pq.read_metadata(
-        io.BytesIO(_MAGIC + footer + len(footer).to_bytes(4, "little") + _MAGIC)
-    )
+        footer = _read_footer(source)
+    target.seek(-8 - len(footer), os.SEEK_CUR)
+    return _parse_footer(shift_offsets(footer, shift))
 
 
 class _ParquetWriter:

@@ -44,7 +44,8 @@ class _WithoutExtras:
 def set_defaults() -> None:
     """Settings for a rank, which have to be made before MPI and NumPy load. The site's win."""
     start_quickly()
-    defaults = {"OMP_NUM_THREADS": "1"}
+    # Arrow's allocator keeps freed pages for 30 s, unless the budget asks for them sooner.
+    defaults = {"OMP_NUM_THREADS": "1", "MIMALLOC_PURGE_DELAY": "30000"}
     size = os.environ.get("OMPI_COMM_WORLD_SIZE")
     if size and os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") == size:
         # On one host, looking for networks takes a second and makes every rank listen on them.
