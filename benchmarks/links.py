@@ -89,10 +89,10 @@ def overlap(folder):
 
     with serving(paths[0]) as one, serving(paths[1]) as other, Cluster() as cluster:
         for _ in range(2):  # The first run warms the sites and the ranks.
+            shutil.rmtree(folder / "ours", ignore_errors=True)
             with Link(one, traces[0]) as left, Link(other, traces[1]) as right:
                 started = time.monotonic()
-                options = {"output": folder / "ours", "overwrite": True, "cluster": cluster}
-                join(uri(left), uri(right), on="k", **options)
+                join(uri(left), uri(right), on="k", output=folder / "ours", cluster=cluster)
                 ours_s = time.monotonic() - started
     assert fingerprint(folder / "ours") == fingerprint(folder / "theirs")
     last_byte_s = max(left.last_byte_s, right.last_byte_s) - started

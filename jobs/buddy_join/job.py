@@ -11,6 +11,7 @@ fits in memory is broadcast, and larger ones are partitioned.
 
 import contextlib
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Unpack
 
@@ -119,11 +120,15 @@ def _graph(
     to_fit = (max if is_live else min)(needs) // min(room_bytes // 2, _BUCKET_INDEX_BYTES) + 1
     to_share = min(_BUCKETS_PER_WORKER * workers, sum(needs) // MB + 1)
     buckets = partitions or max(to_fit, to_share, _LEAST_LIVE_BUCKETS * is_live)
-    sites = {
-        number: sessions.enter_context(side.open(number, spec.keys[number], buckets))
-        for number, side in enumerate(sides)
-        if isinstance(side, Site)
-    }
+    with ThreadPoolExecutor() as pool:  # Both sites take their samples at the same time.
+        opening = {
+            number: pool.submit(
+                sessions.enter_context, side.open(number, spec.keys[number], buckets)
+            )
+            for number, side in enumerate(sides)
+            if isinstance(side, Site)
+        }
+    sites = {number: session.result() for number, session in opening.items()}
     groups = pack_groups([*map(sum, zip(*(site.sizes for site in sites.values()), strict=True))])
     channels = []
     for number, side in enumerate(sides):
