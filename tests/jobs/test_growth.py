@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from mpilb import InputError
 from mpilb.jobs.pfp import job, walk
+from mpilb.jobs.pfp.best import Best
 from mpilb.jobs.pfp.query import Query
 from mpilb.jobs.pfp.ranking import Ranking
 from mpilb.jobs.pfp.thresholds import Threshold
@@ -166,6 +167,20 @@ def test_long_baskets_are_searched_as_trees(workspace_bytes, count, min_count):
     baskets = [rng.sample(range(130), 100) for _ in range(count)]
     found, _ = Mine(baskets, min_count, max_length=3)(workspace_bytes=workspace_bytes)
     assert found == brute_force(baskets, min_count, 3)
+
+
+def test_the_best_sets_of_pieces_merge_by_count_length_and_names():
+    def piece(*rows):
+        sets = [np.uint32(labels).tobytes() for labels, _ in rows]
+        counts = [count for _, count in rows]
+        return pa.record_batch(
+            {"item": np.zeros(len(rows), np.uint32), "items": sets, "count": counts}
+        )
+
+    best = Best(3)
+    best.add(piece(([0, 256], 5), ([0], 9), ([0, 3], 4)))
+    best.add(piece(([0, 1], 5), ([0, 7, 8], 5)))
+    assert list(best.finish()) == [piece(([0], 9), ([0, 7, 8], 5), ([0, 1], 5))]
 
 
 def test_a_search_past_the_greatest_depth_is_refused():

@@ -118,6 +118,14 @@ def test_a_dense_search_is_divided_among_idle_workers(cluster, tmp_path):
     assert summary["units_moved"] > 0
 
 
+def test_a_closed_search_is_divided_below_the_item(cluster, tmp_path):
+    baskets = [[item for item in range(23) if item != lacking] for lacking in range(23)]
+    options = {"partitions": 1, "output": tmp_path / "sets/", "format": "arrow"}
+    summary = mine(baskets, min_count=1, kind="closed", cluster=cluster, **options)
+    assert summary["output_rows"] == 2**23 - 2
+    assert summary["units_moved"] > 0
+
+
 def test_a_support_on_the_threshold_is_kept(cluster, tmp_path):
     path = write_baskets(tmp_path / "b.dat", [["rare"]] * 7 + [["usual"]] * 43)
     for support in ("0.14", "14%", 0.14):  # 0.14 * 50 is above 7 in floating point
