@@ -7,6 +7,7 @@ Only single items are mined from the tables, so that the time is that of forming
 
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -36,8 +37,8 @@ def long_table(path, rows):
     write(pa.table({"key": random.integers(0, rows // 10, rows), "item": items}), path)
 
 
-def wide_table(path, rows):
-    cells = np.random.default_rng(0).random((40, rows)) < 0.2
+def wide_table(columns, path, rows):
+    cells = np.random.default_rng(0).random((columns, rows)) < 0.2
     write(pa.table({f"c{n}": column.astype(np.int8) for n, column in enumerate(cells)}), path)
 
 
@@ -52,8 +53,8 @@ def long_names(path, size_bytes):
 CASES = [
     ("long.csv", "rows", long_table, 2_000_000, LONG),
     ("long.parquet", "rows", long_table, 2_000_000, LONG),
-    ("one-hot.csv", "rows", wide_table, 200_000, SINGLES | {"layout": "one-hot"}),
-    ("attributes.csv", "rows", wide_table, 200_000, SINGLES | {"layout": "table"}),
+    ("one-hot.csv", "rows", partial(wide_table, 40), 200_000, SINGLES | {"layout": "one-hot"}),
+    ("attributes.csv", "rows", partial(wide_table, 10), 200_000, SINGLES | {"layout": "table"}),
     ("closed.dat", "items a basket", wide_baskets, 10_000, {"min_count": 1, "kind": "closed"}),
     ("singles.dat", "items a basket", wide_baskets, 10_000, SINGLES),
     ("names.dat", "bytes a name", long_names, 6_000, {"min_count": 1}),
