@@ -1,7 +1,6 @@
 """One job at rank 0, from its submission until its workers have cleaned up."""
 
 import sqlite3
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +13,7 @@ from mpilb.messages import Failure, ForLauncher, JobClosed, JobSpec, Send, Worke
 from mpilb.scheduler.core import Scheduler
 from mpilb.scheduler.events import Event, Presence
 from mpilb.staging import Staging
+from mpilb.summary import final_trace, summarize, summarize_workers
 
 Tell = Callable[[ForLauncher], None]
 
@@ -53,7 +53,7 @@ class RunningJob:
         try:
             if scheduler.lineage.complete:
                 # The last commit stays out of the journal, so a resume checks the output again.
-                summary = self._summary()
+                summary = summarize(scheduler, self._resumed)
                 self._staging.publish(scheduler.lineage.result(), summary)
                 self.end(summary)
             elif scheduler.failure:
@@ -88,7 +88,7 @@ class RunningJob:
             self._tell(self._ending)
         else:
             summary = self._ending | {"workers": self._workers()}
-            self._tell(messages.Finished(summary, self._scheduler.trace))
+            self._tell(messages.Finished(summary, final_trace(self._scheduler, summary)))
 
     def progress(self) -> messages.Progress:
         graph, lineage = self._spec.graph, self._scheduler.lineage
@@ -104,30 +104,5 @@ class RunningJob:
     def _resumable(self) -> bool:
         return isinstance(self._ending, Failure) and isinstance(self._ending.error(), StoppedError)
 
-    def _summary(self) -> dict[str, Any]:
-        scheduler, lineage = self._scheduler, self._scheduler.lineage
-        kinds = Counter(span.kind for span in scheduler.trace.spans)
-        return {
-            "output_rows": sum(part.rows for part in lineage.result()),
-            **lineage.totals,
-            "units": len(lineage.units),
-            "units_moved": kinds["moved"] + kinds["backup"],
-            "units_rerun": kinds["rerun"],
-            "units_resumed": self._resumed,
-            "splits": sum(len(stage.splits) for stage in self._spec.graph.stages),
-            "splits_remote": scheduler.remote_splits,
-            "workers_lost": len(scheduler.absent),
-            "reports": lineage.reports,
-        }
-
     def _workers(self) -> list[dict[str, Any]]:
-        silent = JobClosed(self.token, 0.0, 0)
-        return [
-            {
-                "rank": rank,
-                "host": host,
-                "busy_seconds": self._closed.get(rank, silent).busy_seconds,
-                "peak_rss_bytes": self._closed.get(rank, silent).peak_rss_bytes,
-            }
-            for rank, host in self._hosts.items()
-        ]
+        return summarize_workers(self._hosts, self._closed)

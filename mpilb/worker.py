@@ -20,7 +20,7 @@ from mpilb.scratch import adopt_shards, remove_folder, scratch_root, worker_fold
 from mpilb.transport import Transport
 from mpilb.unit import JobState
 
-_HEARTBEAT_S = 0.5
+HEARTBEAT_S = 0.5
 
 
 class OpenJob:
@@ -103,7 +103,7 @@ class Worker:
             job.fetcher.tick(now_s, self._dead)
             if job.disks:
                 job.disks.tick(now_s, self._dead)
-        if now_s - self._beat_s >= _HEARTBEAT_S:
+        if now_s - self._beat_s >= HEARTBEAT_S:
             self._beat_s = now_s
             self._send(MASTER, messages.Heartbeat())
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import json
 import os
 import pickle
 import socket
@@ -39,6 +38,7 @@ from mpilb.launch.world import join_world
 from mpilb.memory import parse_size
 from mpilb.messages import JobSpec, Notice, Progress, WorkerInfo
 from mpilb.operators.top import Top, first_rows
+from mpilb.report.records import record_paths, write_records
 
 Result: TypeAlias = pa.Table | dict[str, Any]
 """The rows, or the summary where they went to an `output`."""
@@ -111,7 +111,7 @@ class Job:
             raise InputError("a job runs once, on a stream of its own")
         self._has_run = True
         with self._closing:
-            output, sink, reports = self._targets(sinks)
+            output, sink, records = self._targets(sinks)
             preview_rows = None if output else self.display.preview_rows
             if preview_rows:
                 result = result.combine(partial(Top, preview_rows, strongest))
@@ -124,10 +124,9 @@ class Job:
             summary = self.cluster.run(self._spec(channel, target), self._observe)
             table = None if output else self._read_table(target)
         self.reports = [pickle.loads(report) for report in summary.pop("reports")]
+        trace = summary.pop("trace")
         summary = self.summary = {"seconds": round(time.monotonic() - started_s, 3), **summary}
-        for report in reports:
-            report.parent.mkdir(parents=True, exist_ok=True)
-            report.write_text(json.dumps(summary, indent=2) + "\n")
+        write_records(records, summary, trace, self.display.notice)
         self.display.finished(summary)
         if table is None:
             return summary
@@ -150,11 +149,10 @@ class Job:
 
         return contextvars.copy_context().run(side_job)
 
-    def _targets(self, sinks: Sequence[Sink]) -> tuple[Output | None, Sink, list[Path]]:
-        name, summary_name = self.options.get("output"), self.options.get("summary")
+    def _targets(self, sinks: Sequence[Sink]) -> tuple[Output | None, Sink, dict[str, Path]]:
+        name, records = self.options.get("output"), record_paths(self.options)
         output, sink = choose_output(name, self.options, sinks) if name else (None, Arrow())
-        reports = [Path(summary_name).expanduser().resolve()] if summary_name else []
-        check_targets(output, reports, self.draft.files)
+        check_targets(output, list(records.values()), self.draft.files)
         if output:
             if output.store:
                 self.store.open(create=True)
@@ -162,7 +160,7 @@ class Job:
             with open_destination(output) as destination:
                 if not (header and header.stamp and header.stamp == destination.stamp()):
                     destination.check()
-        return output, sink, reports
+        return output, sink, records
 
     def _spec(self, result: int, output: Output) -> JobSpec:
         """A resumed job keeps its first run's plan, so that it makes the same choices."""

@@ -35,6 +35,8 @@ class Options(TypedDict, total=False):
     partitions: int | None
     balance: Literal["dynamic", "paper", "static"]
     summary: StrPath | None
+    report: StrPath | None
+    trace: StrPath | None
     store: StrPath | None
     resume: bool
     display: Display

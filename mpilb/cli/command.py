@@ -22,6 +22,16 @@ StoreOption = Annotated[
 ]
 Workers = Annotated[int | None, Option("--workers", metavar="N", help="Default: one a core.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing output.")]
+BalanceOption = Annotated[
+    Literal["dynamic", "paper", "static"], Option(help="How work moves between workers.")
+]
+SummaryOption = Annotated[
+    str | None, Option(metavar="FILE.json", help="Write the figures of the run.")
+]
+ReportOption = Annotated[str | None, Option(metavar="FILE.html", help="Write the run in pictures.")]
+TraceOption = Annotated[
+    str | None, Option(metavar="FILE.json", help="Write every unit's times, for `mpilb simulate`.")
+]
 
 
 def _common_options(
@@ -48,12 +58,10 @@ def _common_options(
     partitions: Annotated[
         int | None, Option(metavar="N", help="Default: from the data and the memory.")
     ] = None,
-    balance: Annotated[
-        Literal["dynamic", "paper", "static"], Option(help="How work moves between workers.")
-    ] = "dynamic",
-    summary: Annotated[
-        str | None, Option(metavar="FILE.json", help="Write the figures of the run.")
-    ] = None,
+    balance: BalanceOption = "dynamic",
+    summary: SummaryOption = None,
+    report: ReportOption = None,
+    trace: TraceOption = None,
     store: StoreOption = None,
     resume: Annotated[
         bool, Option("--resume", help="Go on from where the same command was stopped.")

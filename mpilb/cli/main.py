@@ -10,6 +10,7 @@ import typer
 
 from mpilb import __version__
 from mpilb.cli import dfs
+from mpilb.cli.simulate import simulate
 from mpilb.errors import MpilbError, StoppedError
 from mpilb.launch.environment import launched_as, start_quickly
 
@@ -51,6 +52,7 @@ def build_app() -> typer.Typer:
 
     app = group("mpilb.commands", None)
     app.callback()(_root)
+    app.command()(simulate)
     app.add_typer(dfs.app, name="dfs")
     for command, (name, description) in _GROUPS.items():
         app.add_typer(group(name, description), name=command)

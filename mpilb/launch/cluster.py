@@ -81,7 +81,7 @@ class Cluster:
             raise AssertionError
 
     def run(self, job: JobSpec, observe: Observer) -> dict[str, Any]:
-        """Returns the job's summary. Whatever ends the wait also ends the job."""
+        """Returns the job's summary and `trace`. Whatever ends the wait also ends the job."""
         with self._turn:
             run = _Run(job, observe)
             resumable = False
@@ -107,7 +107,7 @@ class Cluster:
             ending = self._try(run)
             if isinstance(ending, Finished):
                 self._damaged |= ending.summary["workers_lost"] > 0
-                return ending.summary | {"restarts": len(run.tokens) - 1}
+                return ending.summary | {"restarts": len(run.tokens) - 1, "trace": ending.trace}
             error = ending.error()
             if not isinstance(error, StoppedError) or not self._link.can_restart:
                 raise error

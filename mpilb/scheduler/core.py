@@ -29,7 +29,7 @@ from mpilb.scheduler.pace import Pace
 from mpilb.scheduler.policies import Locality, PartitionAssignment, Policy
 from mpilb.scheduler.relief import relieve
 from mpilb.scheduler.roster import Attempt, Roster, Worker
-from mpilb.trace import Span, StageInfo, Trace
+from mpilb.trace import Span, Trace, outline
 
 MOST_DEATHS_PER_UNIT = 2
 MOST_LOSSES_PER_UNIT = 8
@@ -52,7 +52,7 @@ class Scheduler:
         self.lost: set[int] = set()
         self.entries: list[Entry] = []
         self.remote_splits = 0
-        self.trace = Trace(_describe_stages(graph), dict(hosts), balance.value)
+        self.trace = Trace(outline(graph), dict(hosts), balance.value)
         self._graph, self._balance = graph, balance
         self._pace = Pace()
         self._roster = Roster(hosts, self.lineage, self._pace, run)
@@ -304,10 +304,3 @@ class Scheduler:
                     roster.orders.append(
                         (rank, Prepare(stage, partitions, roster.news(worker, stage)))
                     )
-
-
-def _describe_stages(graph: Graph) -> list[StageInfo]:
-    channels = [(channel.producer, channel.route.value) for channel in graph.channels]
-    return [
-        StageInfo(stage.name, [channels[read] for read in stage.reads]) for stage in graph.stages
-    ]

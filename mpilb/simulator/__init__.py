@@ -1,0 +1,1 @@
+"""The real scheduler on virtual time, with make-believe workers, disks and links."""
