@@ -5,7 +5,7 @@
 
 Four real workers are throttled. The simulator gets the trace of a run with equal workers under
 dynamic balance, and the shares of a core in each case. The machine's own speed drifts, so each
-case has a recording of its own, made just before it.
+case has a recording of its own, made just before it. The traces are kept in benchmarks/data.
 """
 
 import sys
@@ -43,7 +43,7 @@ def predict(trace, shares, balance):
 def main(job, first, second, *names):
     harness.header("Job", "Shares", "Balance", "Recorded, s", "Real, s", "Predicted, s", "Error")
     with Cluster(4) as cluster, tempfile.TemporaryDirectory() as folder:
-        pids, trace = [worker.pid for worker in cluster.workers(print)], f"{folder}/trace.json"
+        pids = [worker.pid for worker in cluster.workers(print)]
 
         def run(**options):
             with tempfile.TemporaryDirectory(dir=folder) as output:
@@ -53,11 +53,12 @@ def main(job, first, second, *names):
                 return join(first, second, on="k", **options)["seconds"]
 
         run()  # so that the workers have loaded their kernels
-        for shares, balance in map(CASES.get, names or CASES):
+        for name in names or CASES:
+            (shares, balance), trace = CASES[name], harness.DATA / f"{job}-{name}-recorded.json"
             with throttled(pids, [EVEN] * 4):
                 recorded = run(trace=trace)
             with throttled(pids, shares):
-                real = run(balance=balance)
+                real = run(balance=balance, trace=harness.DATA / f"{job}-{name}-real.json")
             predicted = predict(trace, shares, balance)
             error = f"{predicted / real - 1:+.0%}"
             harness.row(job, " ".join(map(str, shares)), balance, recorded, real, predicted, error)

@@ -41,7 +41,7 @@ class Activity:
         levels = np.concatenate([[0], rates, -rates])[order].cumsum()
         spent_s = np.concatenate([[0], (levels[:-1] * np.diff(times_s[order])).cumsum()])
         in_steps_s = np.diff(np.interp(self.edges_s(steps), times_s[order], spent_s))
-        return np.maximum(in_steps_s * steps / self.seconds, 0)
+        return np.array(in_steps_s * steps / self.seconds).clip(min=0)
 
     def finishes_s(self, stage: int) -> Floats:
         """When each worker ended its last unit of a stage, or 0 if it had none."""

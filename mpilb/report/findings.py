@@ -44,7 +44,8 @@ def _overview(trace: Trace, activity: Activity) -> Iterator[str]:
 def _losses(trace: Trace, activity: Activity) -> Iterator[str]:
     if lost := {worker for _, worker in trace.losses}:
         reruns = sum(span.kind == "rerun" for span in trace.spans)
-        yield f"{counted(len(lost), 'worker')} died or fell silent, and {counted(reruns, 'unit')} ran again."
+        workers, units = counted(len(lost), "worker"), counted(reruns, "unit")
+        yield f"{workers} died or fell silent, and {units} ran again."
 
 
 def _sources(trace: Trace, activity: Activity) -> Iterator[str]:
