@@ -20,8 +20,16 @@ from mpilb.allocation import allowed_memory_bytes
 from mpilb.api import writing
 from mpilb.api.access import StoreAccess
 from mpilb.api.draft import Draft
+from mpilb.api.generated import Generated
 from mpilb.api.identity import check_same
-from mpilb.api.options import TABLE_SINKS, Options, check_options, check_targets, choose_output
+from mpilb.api.options import (
+    TABLE_SINKS,
+    Options,
+    check_options,
+    check_targets,
+    choose_output,
+    with_imposed,
+)
 from mpilb.api.program import PieceArgument
 from mpilb.api.stream import Stream, start_stage
 from mpilb.api.tasks import Task, Tasks, task_results
@@ -49,6 +57,7 @@ class Job:
 
     def __init__(self, **options: Unpack[Options]) -> None:
         join_world()
+        options = with_imposed(options)
         check_options(options)
         self.options = options
         self.display = options.get("display") or Display()
@@ -93,6 +102,10 @@ class Job:
         stream.stage.source = source
         return stream
 
+    def generate(self, function: Callable[[int], Any], splits: int) -> Stream:
+        """Start a stage whose units each return or yield `function(number)`, from 0 on."""
+        return self.read(Generated(function, splits)).named("generate")
+
     def run(
         self,
         result: Stream,
@@ -107,7 +120,7 @@ class Job:
         a user whose disk is about to fill how to get less.
         """
         started_s = time.monotonic()
-        if self._has_run or result.draft is not self.draft:
+        if self._has_run or not isinstance(result, Stream) or result.draft is not self.draft:
             raise InputError("a job runs once, on a stream of its own")
         self._has_run = True
         with self._closing:

@@ -11,7 +11,7 @@ from multiprocessing.connection import Client, Connection
 from typing import TYPE_CHECKING, NoReturn
 
 from mpilb import messages
-from mpilb.errors import InputError, JobError, MpilbError
+from mpilb.errors import InputError, JobError, MpilbError, StoppedError
 from mpilb.launch.environment import launched_as, set_defaults
 from mpilb.messages import MASTER, Died, Failure, ForLauncher, ForMaster, ForWorker
 
@@ -30,7 +30,9 @@ def connect(expected_size: int) -> "Transport":
     try:
         from mpilb.transport import Transport, library_name
     except (ImportError, RuntimeError) as error:
-        raise JobError(f"cannot load an MPI library: {error}") from None
+        raise JobError(
+            f"cannot load an MPI library: {error}. `mpilb doctor` may say why."
+        ) from None
     transport = Transport()
     if transport.size != expected_size:
         transport.close()
@@ -93,6 +95,8 @@ def serve_as_worker(transport: "Transport") -> NoReturn:
     except Exception:
         traceback.print_exc()
         interrupted.set()
+    if worker.is_orphan:  # so that a user's own mpiexec does not report success
+        leave(transport, StoppedError.exit_status)
     if interrupted.is_set():
         worker.leave()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -100,12 +104,12 @@ def serve_as_worker(transport: "Transport") -> NoReturn:
     leave(transport)
 
 
-def leave(transport: "Transport") -> NoReturn:
+def leave(transport: "Transport", status: int = 0) -> NoReturn:
     """Skip the interpreter's teardown, which is slow and would wait for no reason."""
     transport.close()
     sys.stdout.flush()
     sys.stderr.flush()
-    os._exit(0)
+    os._exit(status)
 
 
 def _new_worker(transport: "Transport") -> "Worker":
