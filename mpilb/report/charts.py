@@ -80,8 +80,9 @@ def _cpu_use(trace: Trace, activity: Activity) -> Chart:
 def _finishing_times(trace: Trace, activity: Activity) -> Chart:
     stage, workers = activity.heaviest, len(activity.ranks)
     name = trace.graph.stages[stage].name
-    series = [Series("", colour(stage), activity.finishes_s(stage))]
-    note = f"Seconds at which each worker ended its last unit of “{name}”, the largest stage."
+    began_s = activity.start_s[activity.stage == stage].min(initial=activity.seconds)
+    series = [Series("", colour(stage), np.maximum(activity.finishes_s(stage) - began_s, 0))]
+    note = f"By worker, seconds from the start of “{name}” to the end of its last unit."
     chart = _stacked("finish", "Finishing times", note, np.arange(workers + 1.0), series)
     rows = range(0, workers, math.ceil(workers / 8))
     ticks = [((row + 0.5) * WIDTH / workers, str(activity.ranks[row])) for row in rows]
