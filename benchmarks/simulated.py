@@ -81,21 +81,23 @@ def large(*cases):
 
 
 def events(*cases):
-    """Rank 0's rate on a generated job: 4 one-second splits a worker, read by one more stage."""
-    harness.header("Workers", "Partitions", "Commits", "Rank 0 busy, s", "Commits a second of that")
-    for case in cases or ("1000:1", "10000:1", "10000:100", "1000:1000"):
+    """The most that rank 0 can take: 20,000 splits or more, so short that it never rests."""
+    harness.header("Workers", "Partitions", "Commits", "µs a commit", "Commits a second")
+    for case in cases or ("100:1", "1000:1", "10000:1", "1000:100", "1000:1000"):
         workers, partitions = map(int, case.split(":"))
-        splits, rng = 4 * workers, random.Random(0)
+        splits, rng = max(4 * workers, 20_000), random.Random(0)
         stages = Stage("map", splits=(Split(b"", 10**7),) * splits), Stage("reduce", reads=(0,))
         graph = Graph(stages, (Channel(0, Route.SHUFFLE), Channel(1, Route.PARTS)), 1)
         units = [(0, n) for n in range(splits)] + [(1, n) for n in range(partitions)]
-        spans = [Span(1, *unit, 0, rng.uniform(0.5, 1.5), 0, 0, 1, 1, "") for unit in units]
+        spans = [Span(1, *unit, 0, rng.uniform(0, 1e-3), 0, 0, 1, 1, "") for unit in units]
         sizes = [[10**9] * partitions, [1]]
         recording = Trace(graph, {1: ""}, "", spans, partition_bytes=sizes)
         counts = {"map": {"units": splits}, "reduce": {"units": partitions}}
-        master = simulate(recording, {"hosts": [{"count": workers}], "stages": counts})[0]["rank0"]
-        commits, busy_s = master["commits"], master["busy_seconds"]
-        harness.row(workers, partitions, commits, busy_s, round(commits / busy_s))
+        tables = {"hosts": [{"count": workers}], "stages": counts, "job": {"shard_s": 0}}
+        summary, _ = simulate(recording, tables)
+        commits, busy_s = summary["rank0"]["commits"], summary["rank0"]["busy_seconds"]
+        rate = round(commits / summary["seconds"])
+        harness.row(workers, partitions, commits, round(busy_s / commits * 1e6), rate)
 
 
 def record_join():

@@ -64,6 +64,8 @@ class Master:
 
     def tick(self, now_s: float) -> None:
         self._now_s = now_s
+        if self._job:
+            self._job.save()
         if now_s - self._ticked_s >= tick_seconds(len(self._heard_s)):
             self._ticked_s = now_s
             self._notice_silence()
@@ -99,6 +101,7 @@ class Master:
 
     def _stop(self, *, resumable: bool) -> None:
         if self._job:
+            self._job.save()
             self._tell(self._job.progress())
             kind = StoppedError if resumable else JobError
             self._job.end(Failure.of(kind("the job was stopped")))

@@ -1,7 +1,8 @@
 """One job at rank 0, from its submission until its workers have cleaned up."""
 
+import contextlib
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -50,17 +51,27 @@ class RunningJob:
         scheduler = self._scheduler
         for rank, order in scheduler.handle(event, now_s):
             self._send(rank, order)
-        try:
-            if scheduler.lineage.complete:
+        if scheduler.lineage.complete:
+            with self._writing():
                 # The last commit stays out of the journal, so a resume checks the output again.
                 summary = summarize(scheduler, self._resumed)
                 self._staging.publish(scheduler.lineage.result(), summary)
                 self.end(summary)
-            elif scheduler.failure:
-                self.end(scheduler.failure)
-            elif scheduler.entries:
-                self._staging.journal.record(scheduler.entries)
-                scheduler.entries.clear()
+        elif scheduler.failure:
+            self.save()
+            self.end(scheduler.failure)
+
+    def save(self) -> None:
+        """Journal the commits so far. One transaction for many costs little more than for one."""
+        if (entries := self._scheduler.entries) and not self.ended:
+            with self._writing():
+                self._staging.journal.record(entries)
+                entries.clear()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
         except MpilbError as error:
             self.end(Failure.of(error))
         except (OSError, sqlite3.Error) as error:

@@ -21,6 +21,7 @@ from mpilb.simulator.rates import Device
 from mpilb.worker import HEARTBEAT_S
 
 _SAMPLE_SHARDS = 64
+_COMMITS_PER_POLL = 256  # Those that rank 0 receives together are journalled together.
 _MOST_JOURNAL_BYTES = 64 * MB
 _TICKS_PER_AGE = 5000  # Ticks thin out in a long job, so that a day costs little more than an hour.
 _MOST_IDLE_TICKS = 20_000
@@ -95,9 +96,9 @@ class VirtualMaster:
         if frame and isinstance(report := messages.decode(frame), Report):
             event = report.outcome
         orders = scheduler.handle(event, now_s)
-        if scheduler.entries and settings.event_s is None:
+        if scheduler.entries and (not self._inbox or len(scheduler.entries) >= _COMMITS_PER_POLL):
             self._journal.record(scheduler.entries)
-        scheduler.entries.clear()
+            scheduler.entries.clear()
         sizes, unspent_s = [], 0.0
         for _, order in orders:
             size_bytes, extra_s = self._encode(order)
