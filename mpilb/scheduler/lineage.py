@@ -71,6 +71,7 @@ class Lineage:
             n: Tiler(stage.tiling) for n, stage in enumerate(graph.stages) if stage.tiling
         }
         self._gone: set[Shard] = set()
+        self._unfinished = len(self.stages)
         numbers = range(len(graph.stages))
         self._whole_inputs = [graph.reads(stage, *_WHOLE) for stage in numbers]
         self._readers = [
@@ -85,8 +86,7 @@ class Lineage:
 
     @property
     def complete(self) -> bool:
-        missing = self.channels[self.graph.result].missing
-        return not missing and all(stage.finished for stage in self.stages)
+        return not self._unfinished and not self.channels[self.graph.result].missing
 
     def result(self) -> list[Shard]:
         channel = self.graph.result
@@ -96,11 +96,11 @@ class Lineage:
 
     def is_ready(self, stage: int) -> bool:
         """Whether every channel that its units read from all producers is whole, so far."""
-        return all(
-            (self._producer(channel).finished or stage in self.tilers)
-            and not self.channels[channel].missing
-            for channel in self._whole_inputs[stage]
-        )
+        for channel in self._whole_inputs[stage]:
+            is_written = self._producer(channel).finished or stage in self.tilers
+            if not is_written or self.channels[channel].missing:
+                return False
+        return True
 
     def followed_shard(self, unit: Unit) -> Shard | None:
         """The one-to-one input of a unit, if it has one that can be had."""
@@ -129,7 +129,8 @@ class Lineage:
         if unit.committed:
             return []
         self._mark_committed(unit)
-        self.stages[unit.stage].counters.update(commit.counters)
+        if commit.counters:
+            self.stages[unit.stage].counters.update(commit.counters)
         self.reports += commit.reports
         if commit.done is not None:
             unit.piece = commit.done
@@ -140,7 +141,8 @@ class Lineage:
             self._add_readers(unit, written)
             if tiler := self.tilers.get(unit.stage):
                 tiler.buckets[unit.index].output_bytes += written.size_bytes
-        self._settle()
+        if not self.stages[unit.stage].uncommitted:
+            self._settle()
         return pieces
 
     def cut(self, stage: int, bucket: int) -> list[Unit]:
@@ -224,7 +226,8 @@ class Lineage:
     def _add_partitions(self, stage: int, sizes: bytes) -> None:
         """The first producer's sizes serve as a sample, until all of them are known."""
         state = self.stages[stage]
-        for size_bytes in unpack_sizes(sizes[8 * state.partitions :]):
+        unseen = sizes[8 * state.partitions :]
+        for size_bytes in unpack_sizes(unseen) if unseen else ():
             self._add(stage, state.partitions).size_bytes = size_bytes
             state.partitions += 1
 
@@ -249,6 +252,7 @@ class Lineage:
                     self._size_partitions(number)
             if stage.sealed and not stage.uncommitted and not stage.finished:
                 stage.finished = True
+                self._unfinished -= 1
                 self.totals = self.totals | {
                     name: self.totals.get(name, 0) + value for name, value in stage.counters.items()
                 }
