@@ -55,7 +55,7 @@ def paper(*millions):
 
 
 def large(*cases):
-    """Each worker has 10 million baskets, so with no overhead every size would take as long."""
+    """Each worker has 2 million baskets, so with no overhead every size would take as long."""
     harness.header(
         "Workers", "Splits", "Partitions", "Job, s", "Workers busy", "Rank 0 busy, s",
         "Commits a second of that", "Shards told", "Sent by rank 0, MB",
@@ -69,7 +69,7 @@ def large(*cases):
             "group": {"scale": 1},
             "FP": {"units": partitions, "divides": True},
         }
-        tables = {"job": {"scale": workers}, "stages": stages, "rank0": {"link": "1250MB"}}
+        tables = {"job": {"scale": workers / 5}, "stages": stages, "rank0": {"link": "1250MB"}}
         summary, trace = simulate(read_recording(MINING), tables | {"hosts": [host]})
         master, busy = summary["rank0"], f"{Activity(trace).busy_share:.0%}"
         harness.row(

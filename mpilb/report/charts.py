@@ -12,8 +12,9 @@ from mpilb.report.activity import Activity, Floats
 from mpilb.trace import Trace
 
 WIDTH, HEIGHT = 480, 150
-BOX_WIDTH, BOX_HEIGHT, _COLUMN, _ROW = 112, 46, 156, 66
+BOX_WIDTH, BOX_HEIGHT, _COLUMN, _ROW = 124, 46, 164, 66
 _STEPS = 160
+_MOST_SPACED_BARS = 64
 _COLOURS = [
     "#4477aa",
     "#ee8866",
@@ -81,9 +82,12 @@ def _finishing_times(trace: Trace, activity: Activity) -> Chart:
     stage, workers = activity.heaviest, len(activity.ranks)
     name = trace.graph.stages[stage].name
     began_s = activity.start_s[activity.stage == stage].min(initial=activity.seconds)
-    series = [Series("", colour(stage), np.maximum(activity.finishes_s(stage) - began_s, 0))]
+    heights, edges = np.maximum(activity.finishes_s(stage) - began_s, 0), np.arange(workers + 1.0)
+    if workers <= _MOST_SPACED_BARS:
+        edges = np.clip(np.add.outer(edges, [-0.1, 0.1]).ravel(), 0, workers)
+        heights = np.append(np.outer(heights, [0, 1]), 0)
     note = f"By worker, seconds from the start of “{name}” to the end of its last unit."
-    chart = _stacked("finish", "Finishing times", note, np.arange(workers + 1.0), series)
+    chart = _stacked("finish", "Finishing times", note, edges, [Series("", colour(stage), heights)])
     rows = range(0, workers, math.ceil(workers / 8))
     ticks = [((row + 0.5) * WIDTH / workers, str(activity.ranks[row])) for row in rows]
     return chart._replace(x_ticks=ticks)

@@ -29,8 +29,8 @@ def _overview(trace: Trace, activity: Activity) -> Iterator[str]:
     workers, hosts = len(trace.hosts), len(set(trace.hosts.values()))
     yield (
         f"The {'simulated ' * trace.simulated}job took {duration(trace.seconds + trace.outside_s)} "
-        f"with {counted(workers, 'worker')} on {counted(hosts, 'host')}. While it had units to "
-        f"run, workers were busy for {activity.busy_share:.0%} of the time."
+        f"with {counted(workers, 'worker')} on {counted(hosts, 'host')}. They were busy for "
+        f"{activity.busy_share:.0%} of the {duration(trace.seconds)} in which units ran."
     )
     shares = activity.stage_s / activity.work_s
     largest = [int(stage) for stage in np.argsort(-shares)[:3] if shares[stage] >= 0.05]

@@ -56,7 +56,7 @@ def _stage_rows(trace: Trace, activity: Activity) -> list[StageRow]:
             stage.name,
             charts.colour(number),
             len(spans),
-            Counter(span.kind for span in spans),
+            Counter(span.kind for span in spans if not stage.live or span.kind != "piece"),
             min((span.start_s for span in spans), default=0),
             max((span.end_s for span in spans), default=0),
             float(activity.stage_s[number]),
