@@ -1,8 +1,8 @@
 """One job at rank 0, from its submission until its workers have cleaned up."""
 
+import contextlib
 import sqlite3
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from mpilb.messages import Failure, ForLauncher, JobClosed, JobSpec, Send, Worke
 from mpilb.scheduler.core import Scheduler
 from mpilb.scheduler.events import Event, Presence
 from mpilb.staging import Staging
+from mpilb.summary import final_trace, summarize, summarize_workers
 
 Tell = Callable[[ForLauncher], None]
 
@@ -50,17 +51,27 @@ class RunningJob:
         scheduler = self._scheduler
         for rank, order in scheduler.handle(event, now_s):
             self._send(rank, order)
-        try:
-            if scheduler.lineage.complete:
+        if scheduler.lineage.complete:
+            with self._writing():
                 # The last commit stays out of the journal, so a resume checks the output again.
-                summary = self._summary()
+                summary = summarize(scheduler, self._resumed)
                 self._staging.publish(scheduler.lineage.result(), summary)
                 self.end(summary)
-            elif scheduler.failure:
-                self.end(scheduler.failure)
-            elif scheduler.entries:
-                self._staging.journal.record(scheduler.entries)
-                scheduler.entries.clear()
+        elif scheduler.failure:
+            self.save()
+            self.end(scheduler.failure)
+
+    def save(self) -> None:
+        """Journal the commits so far. One transaction for many costs little more than for one."""
+        if (entries := self._scheduler.entries) and not self.ended:
+            with self._writing():
+                self._staging.journal.record(entries)
+                entries.clear()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
         except MpilbError as error:
             self.end(Failure.of(error))
         except (OSError, sqlite3.Error) as error:
@@ -88,7 +99,7 @@ class RunningJob:
             self._tell(self._ending)
         else:
             summary = self._ending | {"workers": self._workers()}
-            self._tell(messages.Finished(summary, self._scheduler.trace))
+            self._tell(messages.Finished(summary, final_trace(self._scheduler, summary)))
 
     def progress(self) -> messages.Progress:
         graph, lineage = self._spec.graph, self._scheduler.lineage
@@ -104,30 +115,5 @@ class RunningJob:
     def _resumable(self) -> bool:
         return isinstance(self._ending, Failure) and isinstance(self._ending.error(), StoppedError)
 
-    def _summary(self) -> dict[str, Any]:
-        scheduler, lineage = self._scheduler, self._scheduler.lineage
-        kinds = Counter(span.kind for span in scheduler.trace.spans)
-        return {
-            "output_rows": sum(part.rows for part in lineage.result()),
-            **lineage.totals,
-            "units": len(lineage.units),
-            "units_moved": kinds["moved"] + kinds["backup"],
-            "units_rerun": kinds["rerun"],
-            "units_resumed": self._resumed,
-            "splits": sum(len(stage.splits) for stage in self._spec.graph.stages),
-            "splits_remote": scheduler.remote_splits,
-            "workers_lost": len(scheduler.absent),
-            "reports": lineage.reports,
-        }
-
     def _workers(self) -> list[dict[str, Any]]:
-        silent = JobClosed(self.token, 0.0, 0)
-        return [
-            {
-                "rank": rank,
-                "host": host,
-                "busy_seconds": self._closed.get(rank, silent).busy_seconds,
-                "peak_rss_bytes": self._closed.get(rank, silent).peak_rss_bytes,
-            }
-            for rank, host in self._hosts.items()
-        ]
+        return summarize_workers(self._hosts, self._closed)

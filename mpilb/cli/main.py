@@ -11,6 +11,7 @@ from typer.core import TyperGroup
 from mpilb import __version__
 from mpilb.cli import batch, dfs, doctor
 from mpilb.cli.run import SamplesAndScripts
+from mpilb.cli.simulate import simulate
 from mpilb.errors import MpilbError, StoppedError
 from mpilb.launch.environment import launched_as, start_quickly
 from mpilb.launch.signals import stopping_on_signals
@@ -60,6 +61,7 @@ def build_app() -> typer.Typer:
 
     app = group("mpilb.commands", None)
     app.callback()(_root)
+    app.command()(simulate)
     app.add_typer(dfs.app, name="dfs")
     app.command()(doctor.doctor)
     app.command(context_settings=batch.SETTINGS)(batch.batch)
