@@ -33,7 +33,9 @@ def join(
     right_on: Annotated[list[str] | None, _columns("And its partner on the right.")] = None,
     how: Annotated[Literal["inner", "left", "right", "full", "semi", "anti"], Option()] = "inner",
     select: Annotated[list[str] | None, _columns("A column to keep beside the keys.")] = None,
-    key_type: Annotated[str | None, Option(metavar="TYPE", help="Cast the keys to it.")] = None,
+    key_type: Annotated[
+        list[str] | None, Option(metavar="[COL=]TYPE", help="Cast the keys, or one.")
+    ] = None,
     arrived_weight: Annotated[
         float | None,
         Option(metavar="X", help="0 for a fast link, 1 for a slow one. Default: by its rate."),
@@ -48,6 +50,12 @@ def join(
     delimiter: Delimiter = None,
     encoding: Encoding = None,
     skip_lines: SkipLines = None,
+    left_delimiter: Delimiter = None,
+    left_encoding: Encoding = None,
+    left_skip_lines: SkipLines = None,
+    right_delimiter: Delimiter = None,
+    right_encoding: Encoding = None,
+    right_skip_lines: SkipLines = None,
     **options: Any,
 ) -> Any:
     """Join two tables on equal keys."""
@@ -74,7 +82,7 @@ def source(
     from mpilb.kernels.cache import compile_once
 
     protocol.read_token()
-    text = {"delimiter": delimiter, "encoding": encoding, "skip_lines": skip_lines}
+    text = sides.TextOptions(delimiter, encoding, skip_lines)
     side = sides.open_side(place, table, query, None, text)
     compile_once(Display().notice)
     server = site.SiteServer(side, listen, tls_cert=tls_cert, tls_key=tls_key, scratch=scratch)

@@ -15,6 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Unpack
 
+import pyarrow as pa
+
 from mpilb.api import Job, Options, Result, Stream
 from mpilb.api.feeding import add_feed
 from mpilb.api.join import join_buckets, join_to_broadcast
@@ -25,7 +27,14 @@ from mpilb.formats.tables import Tables
 from mpilb.graph import Tiling
 from mpilb.jobs.buddy_join.feeds import DatabaseFeed
 from mpilb.jobs.buddy_join.remote import Site
-from mpilb.jobs.buddy_join.sides import Side, SideSource, find_column, open_side, to_buckets
+from mpilb.jobs.buddy_join.sides import (
+    Side,
+    SideSource,
+    TextOptions,
+    find_column,
+    open_side,
+    to_buckets,
+)
 from mpilb.memory import MB
 from mpilb.operators.join_index import MOST_INDEX_BYTES, index_bytes
 from mpilb.operators.join_spec import LEFT, RIGHT, SIDES, How, JoinSpec, check_how
@@ -50,7 +59,7 @@ def join(
     right_on: Names = None,
     how: How = "inner",
     select: Names = None,
-    key_type: str | None = None,
+    key_type: Names = None,
     arrived_weight: float | None = None,
     left_table: str | None = None,
     left_query: str | None = None,
@@ -60,6 +69,12 @@ def join(
     delimiter: str | None = None,
     encoding: str | None = None,
     skip_lines: int | None = None,
+    left_delimiter: str | None = None,
+    left_encoding: str | None = None,
+    left_skip_lines: int | None = None,
+    right_delimiter: str | None = None,
+    right_encoding: str | None = None,
+    right_skip_lines: int | None = None,
     **options: Unpack[Options],
 ) -> Result:
     """Join two tables on equal keys, as SQL does. docs/joins.md says what a side may be."""
@@ -67,14 +82,16 @@ def join(
     check_how(how)
     if arrived_weight is not None and not 0 <= arrived_weight <= 1:
         raise InputError(f"--arrived-weight must be from 0 to 1, not {arrived_weight}")
-    text = {"delimiter": delimiter, "encoding": encoding, "skip_lines": skip_lines}
+    both = TextOptions(delimiter, encoding, skip_lines)
+    left_text = TextOptions(left_delimiter, left_encoding, left_skip_lines).or_else(both)
+    right_text = TextOptions(right_delimiter, right_encoding, right_skip_lines).or_else(both)
     for read in range(1, MOST_READS + 1):
         with contextlib.closing(Job(**options)) as job, contextlib.ExitStack() as sessions:
             sides = [
-                open_side(left, left_table, left_query, tls_ca, text),
-                open_side(right, right_table, right_query, tls_ca, text),
+                open_side(left, left_table, left_query, tls_ca, left_text),
+                open_side(right, right_table, right_query, tls_ca, right_text),
             ]
-            spec = _spec(sides, keys, how, _listed(select), key_type)
+            spec = _spec(sides, keys, how, _listed(select), _listed(key_type))
             sides = [side.select(spec.needs(number)) for number, side in enumerate(sides)]
             try:
                 result = job.run(_graph(job, sides, spec, arrived_weight, sessions))
@@ -137,7 +154,8 @@ def _graph(
             sites[number].send_by(groups)
             channels.append(add_feed(job.draft, name, sites[number]))
         elif isinstance(side, Database):
-            channels.append(add_feed(job.draft, name, DatabaseFeed(side, number, keys, buckets)))
+            feed = DatabaseFeed(side, number, keys, buckets)
+            channels.append(add_feed(job.draft, name, feed, side.files))
         else:
             channels.append(read(number)[1].scatter(partial(to_buckets, keys, buckets)).channel)
     tiling = Tiling(buckets, any(map(spec.emits_alone, SIDES)), groups, arrived_weight)
@@ -152,20 +170,34 @@ def _broadcasts(sides: list[Side], small: int, spec: JoinSpec, workers: int) -> 
 
 
 def _spec(
-    sides: list[Side], keys: list[list[str]], how: How, select: list[str], key_type: str | None
+    sides: list[Side], keys: list[list[str]], how: How, select: list[str], key_types: list[str]
 ) -> JoinSpec:
-    kind = parse_type(key_type) if key_type else None
     fields = [
         [side.schema.field(find_column(side, name)) for name in names]
         for side, names in zip(sides, keys, strict=True)
     ]
     left, right = sides
     origins, is_text = (left.description, right.description), (left.is_text, right.is_text)
-    pairs = [pair_keys(a, b, is_text, kind, origins) for a, b in zip(*fields, strict=True)]
-    spec = JoinSpec(how, [left.schema, right.schema], pairs, cast_keys=kind is not None)
+    kinds = _key_types(left, [field.name for field in fields[LEFT]], key_types)
+    pairs = [
+        pair_keys(a, b, is_text, kinds.get(a.name), origins) for a, b in zip(*fields, strict=True)
+    ]
+    spec = JoinSpec(how, [left.schema, right.schema], pairs, cast_keys=kinds.keys())
     if select:
         spec.select(find_column(spec, name) for name in select)
     return spec
+
+
+def _key_types(left: Side, keys: list[str], given: list[str]) -> dict[str, pa.DataType]:
+    """`TYPE` is for every key, and `COL=TYPE` for the one that the left calls so."""
+    kinds: dict[str, pa.DataType] = {}
+    for each in given:
+        column, _, kind = each.replace("tz=", "").rpartition("=")
+        names = [find_column(left, column)] if column else keys
+        if not set(names) <= set(keys):
+            raise InputError(f"--key-type names '{column}', which is not a key")
+        kinds |= dict.fromkeys(names, parse_type(kind))
+    return kinds
 
 
 def _key_names(on: Names, left_on: Names, right_on: Names) -> list[list[str]]:
@@ -176,7 +208,8 @@ def _key_names(on: Names, left_on: Names, right_on: Names) -> list[list[str]]:
 
 
 def _listed(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
+    listed = names if isinstance(names, list | tuple) else [] if names is None else [names]
+    return [str(name) for name in listed]
 
 
 def _remark_on_no_match(job: Job) -> None:

@@ -1,7 +1,9 @@
 """Open a side of a join, whatever it is, and read one that is made of files."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -16,6 +18,7 @@ from mpilb.operators.key_types import KeyColumn
 from mpilb.operators.keys import partition_by_key
 
 _EXAMPLES = 3
+_SECRET = re.compile(r"password=|:[^/]*@")
 
 
 class Described(Protocol):
@@ -39,12 +42,21 @@ class Side(Described, Protocol):
     def select(self, columns: Iterable[str]) -> "Side": ...
 
 
+class TextOptions(NamedTuple):
+    delimiter: str | None
+    encoding: str | None
+    skip_lines: int | None
+
+    def or_else(self, other: "TextOptions") -> "TextOptions":
+        return other._replace(**{n: v for n, v in self._asdict().items() if v is not None})
+
+
 def open_side(
     place: Any,
     table: str | None,
     query: str | None,
     tls_ca: StrPath | None,
-    text_options: Mapping[str, Any],
+    text: TextOptions,
 ) -> Side:
     from mpilb.jobs.buddy_join.remote import SCHEMES, Site
 
@@ -62,7 +74,12 @@ def open_side(
         raise InputError(
             f"a side cannot be {scheme}://, only postgresql://, sqlite:// or flight://"
         )
-    return Tables(place, **text_options)
+    for name in place if isinstance(place, list | tuple) else [uri]:
+        if _SECRET.search(str(name)) and not os.path.exists(name):
+            raise InputError(
+                "a side that is a database has to be one URI, such as postgresql://..."
+            )
+    return Tables(place, **text._asdict())
 
 
 def find_column(table: Described, name: str) -> str:

@@ -172,4 +172,6 @@ def _batches(side: Tables | Database) -> Iterator[pa.RecordBatch]:
 
 
 def _plain(schema: pa.Schema) -> pa.Schema:
-    return pa.schema({field.name: plain_type(field.type) for field in schema})
+    return pa.schema(
+        field.with_type(plain_type(field.type)).with_nullable(True) for field in schema
+    )

@@ -59,6 +59,8 @@ def with_imposed(options: Options) -> Options:
 def check_options(options: Options) -> None:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise InputError(f"there is no option '{min(unknown)}'")
+    if any(str(options.get(name)).startswith(SCHEME) for name in ("summary", "report", "trace")):
+        raise InputError("--summary, --report and --trace take plain paths, not dfs: ones")
     if options.get("cluster") and options.get("workers") is not None:
         raise InputError("a cluster already has its workers, so pass one of workers= and cluster=")
     if (partitions := options.get("partitions")) is not None:

@@ -76,8 +76,14 @@ class Store:
         source, target = Path(os.path.abspath(local)), normal_path(path)
         if path.endswith("/") or (source.is_file() and self._is_folder(target)):
             target = normal_path(f"{target}/{source.name}")
-        self.names.check_free(target, overwrite=overwrite)
         found = {normal_path(f"{target}/{p.relative_to(source)}"): p for p in _tree(source)}
+        there = (entry.path for entry in self.names.walk(target) if not entry.is_folder)
+        if other := next((name for name in there if name not in found), None):
+            raise InputError(
+                f"{SCHEME}{target} holds other files, such as {other}. "
+                "End the path with / to copy into it."
+            )
+        self.names.check_free(target, overwrite=overwrite)
         before = {file: _version(file) for file in found.values() if not file.is_dir()}
         if sum(size // block_bytes for size, _ in before.values()) > MOST_BLOCKS:
             raise InputError(f"that is more than {MOST_BLOCKS:,} blocks. Raise --block-size.")

@@ -15,7 +15,7 @@ from mpilb.api.stream import Stream
 from mpilb.channels.inputs import UnreadableError
 from mpilb.destination import file_checksum, part_path, staging_folder, worth_keeping
 from mpilb.dfs.blocks import DEFAULT_BLOCK_BYTES, LostBlockError, chunks_of
-from mpilb.errors import JobError
+from mpilb.errors import InputError, JobError
 from mpilb.formats.sink import Sink, Writer
 from mpilb.graph import Output, Route
 from mpilb.memory import MB, format_size
@@ -66,9 +66,22 @@ class _Part:
     @contextlib.contextmanager
     def writing(self, size_bytes: int = 0) -> Iterator[None]:
         """A fault of the output's disk ends the job, where one of a worker's own retires it."""
-        if self._output.store:
-            yield
-            return
+        try:
+            with contextlib.nullcontext() if self._output.store else self._on_disk(size_bytes):
+                yield
+        except (
+            pa.ArrowInvalid,
+            pa.ArrowNotImplementedError,
+            pa.ArrowTypeError,
+            UnicodeError,
+        ) as error:
+            raise InputError(
+                f"the format of {self._output.name} cannot hold this result: {error}. "
+                "Leave the column out, or write Arrow, which holds every type."
+            ) from None
+
+    @contextlib.contextmanager
+    def _on_disk(self, size_bytes: int) -> Iterator[None]:
         try:
             disk = shutil.disk_usage(self.path.parent)
             if disk.total and disk.free - size_bytes < min(_SPARE_DISK_BYTES, disk.total // 20):

@@ -138,7 +138,8 @@ def mv(
 ) -> None:
     """Move a file or a folder. Nothing is replaced."""
     with NameSpace(store_folder(store)) as names:
-        names.move(normal_path(source), normal_path(target))
+        into = os.path.basename(normal_path(source)) if target.endswith("/") else ""
+        names.move(normal_path(source), normal_path(target + into))
 
 
 @app.command()

@@ -11,6 +11,7 @@ from typer.core import TyperGroup
 from mpilb import __version__
 from mpilb.cli import batch, dfs, doctor
 from mpilb.cli.run import SamplesAndScripts
+from mpilb.cli.secrecy import hide_passwords
 from mpilb.cli.simulate import simulate
 from mpilb.errors import MpilbError, StoppedError
 from mpilb.launch.environment import launched_as, start_quickly
@@ -72,6 +73,7 @@ def build_app() -> typer.Typer:
 
 def main() -> None:
     start_quickly()
+    hide_passwords(sys.argv)
     with stopping_on_signals():
         _run()
 

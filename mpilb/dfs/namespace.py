@@ -8,6 +8,7 @@ import fcntl
 import fnmatch
 import os
 import posixpath
+import re
 import secrets
 import sqlite3
 import time
@@ -25,6 +26,7 @@ SCHEME = "dfs:"
 FORMAT_VERSION = 1
 
 _MOST_PATH_BYTES = 4096
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _BUSY_S = 60
 _SCHEMA = [
     "CREATE TABLE settings (block_root TEXT NOT NULL)",
@@ -61,7 +63,7 @@ class Entry(NamedTuple):
 def normal_path(name: str) -> str:
     """`dfs:/a//b/`, `/a/b` and `a/b` are the same path."""
     parts = [part for part in name.removeprefix(SCHEME).split("/") if part not in ("", ".")]
-    if ".." in parts or not name.isprintable() or len(name.encode()) > _MOST_PATH_BYTES:
+    if ".." in parts or _CONTROL.search(name) or len(name.encode()) > _MOST_PATH_BYTES:
         raise InputError(
             f"{name[:200]!r} is not a path in the store: one has no '..', no control characters, "
             f"and at most {_MOST_PATH_BYTES} bytes"

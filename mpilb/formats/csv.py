@@ -149,7 +149,7 @@ class _CsvWriter:
         self._listed = listed
         cells = pa.schema(
             field.with_type(pa.string())
-            if pa.types.is_nested(field.type) or field.name in listed
+            if _is_spelled_here(field.type) or field.name in listed
             else field
             for field in schema
         )
@@ -168,7 +168,13 @@ class _CsvWriter:
     def _cells(self, name: str, column: pa.Array) -> pa.Array:
         if name in self._listed:
             return pc.binary_join_element_wise("[", to_json(column), "]", "")
-        return to_json(column) if pa.types.is_nested(column.type) else column
+        if isinstance(column, pa.ExtensionArray) and not pa.types.is_nested(column.storage.type):
+            return pa.array([None if v is None else str(v) for v in column.to_pylist()], "str")
+        return to_json(column) if _is_spelled_here(column.type) else column
+
+
+def _is_spelled_here(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType))
 
 
 def to_json(values: pa.Array) -> pa.Array:
@@ -179,13 +185,17 @@ def to_json(values: pa.Array) -> pa.Array:
         offsets = pc.subtract(values.offsets, values.offsets[0])
         elements = pa.ListArray.from_arrays(offsets, to_json(values.flatten()).fill_null("null"))
         return pc.binary_join_element_wise("[", pc.binary_join(elements, ","), "]", "")
-    if pa.types.is_nested(values.type):
+    if _is_spelled_here(values.type):
         return _each_to_json(values)
     # Items repeat, so Python sees each distinct one only once.
     encoded = values.dictionary_encode()
     return _each_to_json(encoded.dictionary).take(encoded.indices)
 
 
+def _as_text(value: object) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
 def _each_to_json(values: pa.Array) -> pa.Array:
-    encode = json.JSONEncoder(ensure_ascii=False, default=str, separators=(",", ":")).encode
+    encode = json.JSONEncoder(ensure_ascii=False, default=_as_text, separators=(",", ":")).encode
     return pa.array([None if each is None else encode(each) for each in values.to_pylist()], "str")

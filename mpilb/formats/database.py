@@ -3,12 +3,16 @@
 import contextlib
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
 from mpilb.errors import InputError, ReadBrokenError
+from mpilb.formats.files import InputFile
+
+KEY_MARK = "mpilb:text"
+"""In a field's metadata: the SQL type that its text was, if that bears on how keys compare."""
 
 
 class Column(NamedTuple):
@@ -16,6 +20,7 @@ class Column(NamedTuple):
 
     expression: str
     kind: pa.DataType
+    mark: str = ""
 
 
 def quoted(name: str) -> str:
@@ -29,6 +34,7 @@ class Database(ABC):
     description: str
     rows_estimate: int
     is_text = False
+    files: Sequence[InputFile] = ()
     _row_bytes: float
     _columns: dict[str, Column]
 
@@ -48,7 +54,10 @@ class Database(ABC):
 
     @property
     def schema(self) -> pa.Schema:
-        return pa.schema({name: column.kind for name, column in self._columns.items()})
+        return pa.schema(
+            pa.field(name, kind, metadata={KEY_MARK: mark} if mark else None)
+            for name, (_, kind, mark) in self._columns.items()
+        )
 
     @property
     def size_bytes(self) -> int:
@@ -72,7 +81,7 @@ class Database(ABC):
 
     def _conform(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         columns = []
-        for (name, (_, kind)), values in zip(self._columns.items(), batch.columns, strict=True):
+        for (name, (_, kind, _)), values in zip(self._columns.items(), batch.columns, strict=True):
             try:
                 columns.append(pa.nulls(len(values)) if kind == pa.null() else values.cast(kind))
             except pa.ArrowInvalid as error:

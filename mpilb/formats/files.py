@@ -104,6 +104,8 @@ def _plain_files(name: str) -> list[InputFile]:
 
 
 def _stored_files(name: str) -> list[InputFile]:
+    if NAMES.get(None) is None:
+        raise InputError(f"{name} can be read only by a job")
     names, known = NAMES.get()(), BLOCKS.get()().files
     if not (matches := names.glob(normal_path(name))):
         raise InputError(f"input {name} does not exist")

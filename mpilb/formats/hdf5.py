@@ -240,7 +240,8 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def _is_spelled(kind: pa.DataType) -> bool:
-    return bool(kind in (pa.string(), pa.large_string()) or pa.types.is_decimal(kind))
+    texts = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
+    return bool(kind in texts or pa.types.is_decimal(kind))
 
 
 def _stored(column: pa.Array, name: str) -> np.ndarray:

@@ -26,7 +26,6 @@ _TYPES = {
     "character varying": pa.string(),
     "bytea": pa.binary(),
     "time without time zone": pa.time64("us"),
-    "interval": pa.month_day_nano_interval(),
 }
 _MAY_BE_INFINITE = {
     "date": pa.date32(),
@@ -35,7 +34,17 @@ _MAY_BE_INFINITE = {
 }
 _URI = re.compile(r"\w+://(?:([^:/]*)(?::([^/]*))?@)?([^@/?]*)(/[^?@]*)?(?:\?(.*))?")
 _SETTINGS = {"connect_timeout": "20", "keepalives_idle": "30", "keepalives_interval": "10"}
-_BROKEN = re.compile(r"connect|terminat|server closed|SSL|timed? ?out|synchroniz|recovery", re.I)
+_VARIABLES = {"dbname": "PGDATABASE"} | {
+    name: f"PG{name.upper()}"
+    for name in (
+        *("host", "hostaddr", "port", "user", "password", "passfile", "service", "options"),
+        *("sslmode", "sslcert", "sslkey", "sslrootcert"),
+    )
+}
+_BROKEN = re.compile(
+    r"connection|server closed|SSL|could not (receive|send)|synchroniz|with recovery|COPY data",
+    re.I,
+)
 _BATCH_BYTES = 1 << 20
 _MOST_DIGITS = 76
 
@@ -48,9 +57,12 @@ class Postgres(Database):
         user, password, host, database, parameters = match.groups("")
         settings = _SETTINGS | dict(parse_qsl(parameters.replace("+", "%2B")))
         settings |= {"user": unquote(user)} if user else {}
+        settings |= {"password": unquote(password)} if password else {}
         # A warm worker does not have the environment of this moment.
-        password = unquote(password) or settings.get("password") or os.environ.get("PGPASSWORD", "")
-        settings |= {"password": password} if password else {}
+        in_uri = {"host": host.split(":")[0], "port": ":" in host, "dbname": database[1:]}
+        for name, variable in _VARIABLES.items():
+            if os.environ.get(variable) and not in_uri.get(name):
+                settings.setdefault(name, os.environ[variable])
         self._secrets = [value for name, value in settings.items() if "password" in name and value]
         self._uri = f"postgresql://{host}{database}?{urlencode(settings, quote_via=quote)}"
         # A password that holds a slash, with no host after it, would pass for a port and a name.
@@ -78,7 +90,7 @@ class Postgres(Database):
         return text
 
     def _is_lasting(self, text: str) -> bool:
-        return "Arrow cannot hold" in text or not (_BROKEN.search(text) or "ERROR:" not in text)
+        return not _BROKEN.search(re.sub(r'"[^"]*"', "", text))
 
     def _find_table(self, cursor: Any, name: str) -> str:
         """`name` or `schema.name`, as it is or in lower case, and without quotes of its own."""
@@ -158,7 +170,7 @@ def _column(name: str, kind: str, decimal: pa.DataType | None) -> Column:
     if kind.endswith("[]") and kind[:-2] in _TYPES:
         checked = _refusing(name, kind, f"array_ndims({value}) > 1", "an array of arrays")
         return Column(checked, pa.list_(_TYPES[kind[:-2]]))
-    return Column(f"{value}::text", pa.string())  # uuid and json; char(n) loses its padding
+    return Column(f"{value}::text", pa.string(), kind if kind in ("uuid", "character") else "")
 
 
 def _refusing(name: str, kind: str, condition: str, what: str) -> str:

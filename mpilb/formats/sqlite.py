@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from mpilb.errors import InputError
 from mpilb.formats.database import Column, Database, quoted
+from mpilb.formats.files import find_files
 
 SCHEME = "sqlite://"
 
@@ -25,6 +26,7 @@ class Sqlite(Database):
         if not found:
             raise InputError(f"the SQLite database {name} does not exist")
         self.path = Path(found[0]).resolve()
+        self.files = find_files(self.path)
         self.description = str(self.path)
         super().__init__(table, query)
 
@@ -46,7 +48,7 @@ class Sqlite(Database):
 
     def _stream(self, cursor: Any) -> Iterator[pa.RecordBatch]:
         """A row of examples comes first, to settle the driver's guess."""
-        examples = ", ".join(_EXAMPLES.get(kind, "0") for _, kind in self._columns.values())
+        examples = ", ".join(_EXAMPLES.get(kind, "0") for _, kind, _ in self._columns.values())
         cursor.adbc_statement.set_options(**{"adbc.sqlite.query.batch_rows": str(_BATCH_ROWS)})
         cursor.execute(f"SELECT {examples} UNION ALL {self._query}")
         for number, batch in enumerate(cursor.fetch_record_batch()):

@@ -237,6 +237,8 @@ def _plain(kind: pa.DataType) -> pa.DataType:
         return pa.string() if types.is_string_view(kind) else pa.binary()
     if types.is_dictionary(kind):
         return pa.dictionary(kind.index_type, _plain(kind.value_type), kind.ordered)
+    if types.is_map(kind):
+        return pa.map_(_plain(kind.key_type), _plain(kind.item_type))
     if types.is_struct(kind):
         return pa.struct([field.with_type(_plain(field.type)) for field in kind])
     if types.is_list(kind) or types.is_list_view(kind):

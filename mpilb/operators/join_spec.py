@@ -1,14 +1,14 @@
 """What a join compares and which columns come out of it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpilb.errors import InputError
+from mpilb.operators.key_casts import convert
 from mpilb.operators.key_types import KeyColumn, KeyPair, plain_type
-from mpilb.operators.keys import convert
 
 How = Literal["inner", "left", "right", "full", "semi", "anti"]
 LEFT, RIGHT = SIDES = 0, 1
@@ -32,7 +32,7 @@ class JoinSpec:
         schemas: Sequence[pa.Schema],
         pairs: Sequence[KeyPair],
         *,
-        cast_keys: bool = False,
+        cast_keys: Collection[str] = (),
     ) -> None:
         self.how = check_how(how)
         self.keys: list[list[KeyColumn]] = [[pair[side] for pair in pairs] for side in SIDES]
@@ -40,14 +40,17 @@ class JoinSpec:
         self.columns: dict[str, Column] = {}
         for pair in pairs:
             own = plain_type(schemas[LEFT].field(pair.left.name).type)
-            kind = pair.common_type if cast_keys or how in ("right", "full") else own
+            is_cast = pair.left.name in cast_keys or how in ("right", "full")
+            kind = pair.common_type if is_cast else own
             column = Column(pa.field(pair.left.name, kind), (pair.left.name, pair.right.name))
             self.columns.setdefault(pair.left.name, column)
         self._key_names = list(self.columns)
         for side in SIDES if self.has_pairs else [LEFT]:
-            keys = {key.name for key in self.keys[side]}
+            keys = {self.columns[name].sources[side] for name in self._key_names}
             others = [field for field in schemas[side] if field.name not in keys]
             for field in others:
+                if pa.types.is_union(field.type):
+                    raise InputError(f"column '{field.name}' is a union, which cannot be joined")
                 name = field.name
                 while name in self.columns:
                     name += "_right"
@@ -130,8 +133,11 @@ def check_how(how: How) -> How:
 def decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Without dictionaries or runs, which would be copied whole into every partition."""
     for number, field in enumerate(batch.schema):
-        while (column := batch.column(number)).type != plain_type(field.type):
-            is_runs = pa.types.is_run_end_encoded(column.type)
-            plain = pc.run_end_decode(column) if is_runs else column.dictionary_decode()
-            batch = batch.set_column(number, field.name, plain)
+        if field.type != (kind := plain_type(field.type)):
+            column = batch.column(number)
+            column = (
+                pc.run_end_decode(column) if pa.types.is_run_end_encoded(field.type) else column
+            )
+            column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+            batch = batch.set_column(number, field.name, column.cast(kind))
     return batch

@@ -7,6 +7,10 @@ import pyarrow as pa
 from pyarrow import types
 
 from mpilb.errors import InputError
+from mpilb.formats.database import KEY_MARK
+
+PADDED = pa.large_string()
+"""The form of text whose trailing spaces do not count."""
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _DAY = 86_400 * 10**9
@@ -41,6 +45,7 @@ def parse_type(name: str) -> pa.DataType:
         if decimal := _DECIMAL.fullmatch(name.lower()):
             return _decimal(int(decimal[1]) - int(decimal[2]), int(decimal[2]))
         if zoned := _ZONED.fullmatch(name):
+            pa.scalar(0, pa.timestamp(zoned[1], zoned[2])).cast(pa.string())  # tries the zone
             return pa.timestamp(zoned[1], zoned[2])
         return pa.type_for_alias(_ALIASES.get(name.lower(), name.lower()))
     except ValueError:
@@ -69,6 +74,9 @@ def pair_keys(
             f"in {origins[1]}. They cannot be compared without guessing: cast both with --key-type."
         )
     form, common = compared
+    if all(map(is_text, kinds)):
+        marks = [(field.metadata or {}).get(KEY_MARK.encode()) for field in (left, right)]
+        form = pa.uuid() if b"uuid" in marks else PADDED if b"character" in marks else form
     return KeyPair(
         KeyColumn(left.name, kinds[0], form, origins[0]),
         KeyColumn(right.name, kinds[1], form, origins[1]),
@@ -78,8 +86,14 @@ def pair_keys(
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
     """Without the encodings that belong to one batch."""
-    encoded = types.is_dictionary(kind) or types.is_run_end_encoded(kind)
-    return plain_type(kind.value_type) if encoded else kind
+    if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
+        return plain_type(kind.value_type)
+    if types.is_struct(kind):
+        return pa.struct([field.with_type(plain_type(field.type)) for field in kind])
+    if types.is_list(kind) or types.is_large_list(kind):
+        field = kind.value_field.with_type(plain_type(kind.value_type))
+        return pa.list_(field) if types.is_list(kind) else pa.large_list(field)
+    return kind
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -96,9 +110,12 @@ def tick_ns(kind: pa.DataType) -> int:
 def _parsed_as(kind: pa.DataType) -> pa.DataType:
     """Wide enough that text which is merely beyond the other side's range still parses."""
     if types.is_integer(kind):
-        return kind if kind == pa.uint64() else pa.int64()
+        return pa.decimal128(20, 0) if kind == pa.uint64() else pa.int64()
     if types.is_decimal(kind):
-        return _decimal(max(kind.precision - kind.scale, 20), max(kind.scale, 18))
+        digits, scale = max(kind.precision - kind.scale, 20), max(kind.scale, 18)
+        return _decimal(digits, scale) if digits + scale <= _MOST_DIGITS else kind
+    if types.is_time(kind):
+        return pa.time64("ns")
     if types.is_timestamp(kind):
         return pa.timestamp("ns" if kind.unit == "ns" else "us", kind.tz)
     return pa.string() if _is_bytes(kind) or kind == pa.uuid() or types.is_null(kind) else kind

@@ -9,12 +9,11 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from mpilb import kernels
-from mpilb.errors import InputError
-from mpilb.operators.key_types import KeyColumn, is_text, tick_ns
+from mpilb.operators.key_casts import convert, uuid_text
+from mpilb.operators.key_types import PADDED, KeyColumn, tick_ns
 from mpilb.operators.partition import split_by_hash
 
 _NO_BYTES, _NO_OFFSETS = np.empty(0, np.uint8), np.empty(0, np.int64)
-_HEX = np.frombuffer(bytes(range(256)).hex().encode(), "S2")
 _WORD_DIGITS = 18
 
 
@@ -51,53 +50,6 @@ def partition_by_key(
     return split_by_hash(batch, hashes, count)
 
 
-def convert(column: pa.Array, kind: pa.DataType, key: KeyColumn) -> pa.Array:
-    """Cast by value, or refuse at the first value that would change."""
-    if column.type == kind:
-        return column
-    name = f"key '{key.name}' of {key.origin}"
-    try:
-        return _cast(column, kind)
-    except pa.ArrowNotImplementedError:
-        raise InputError(f"{name} is {column.type}, which cannot become {kind}") from None
-    except pa.ArrowInvalid:
-        pass
-    while len(column) > 1:
-        half = len(column) // 2
-        try:
-            _cast(column[:half], kind)
-            column = column[half:]
-        except pa.ArrowInvalid:
-            column = column[:half]
-    raise InputError(
-        f"{name} has the value {str(column[0])[:80]!r}, which is not exactly a {kind}. "
-        "--key-type names the type to compare keys in."
-    )
-
-
-def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
-    if column.type == pa.uuid() and is_text(kind):
-        return _uuid_text(column).cast(kind)
-    if types.is_integer(column.type) and types.is_decimal(kind):
-        column = column.cast(pa.decimal128(20, 0))
-    if is_text(column.type) and not is_text(kind) and not types.is_binary(kind):
-        column = pc.utf8_trim_whitespace(column)
-        column = pc.if_else(pc.equal(column, ""), None, column)
-        if types.is_integer(kind):
-            try:
-                return column.cast(kind)
-            except pa.ArrowInvalid:  # Perhaps 17850.0, +3 or 1e3.
-                column = column.cast(pa.decimal256(76, 38))
-        elif types.is_date(kind):
-            column = column.cast(pa.timestamp("us"))
-    if types.is_timestamp(column.type) and types.is_date(kind):
-        dates = column.cast(kind)
-        if pc.any(pc.not_equal(pc.floor_temporal(column, unit="day"), column)).as_py():
-            raise pa.ArrowInvalid("a time of day would be lost")
-        return dates
-    return column.cast(kind)
-
-
 def _to_form(column: pa.Array, form: pa.DataType) -> pa.Array:
     """As 64-bit words or as byte strings, with null for whatever can match nothing."""
     kind = column.type
@@ -115,12 +67,16 @@ def _to_form(column: pa.Array, form: pa.DataType) -> pa.Array:
             ticks = pc.if_else(pc.equal(pc.multiply(coarse, ratio), ticks), coarse, None)
         return ticks.view(pa.uint64())
     if types.is_decimal(form):
-        scaled = _cast(column, form)
+        scaled = (column.cast(pa.decimal128(20, 0)) if types.is_integer(kind) else column).cast(
+            form
+        )
         if form.precision <= _WORD_DIGITS:
             return scaled.cast(pa.decimal64(form.precision, form.scale)).view(pa.uint64())
         column = scaled.view(pa.binary(form.byte_width))
     elif form == pa.uuid():
-        column = _uuid_text(column) if kind == form else pc.utf8_lower(column)
+        column = uuid_text(column) if kind == form else pc.utf8_lower(column)
+    elif form == PADDED:
+        column = pc.ascii_rtrim(column, " ")
     return column.cast(pa.large_binary())
 
 
@@ -142,14 +98,6 @@ def _concatenated(forms: list[pa.Array]) -> pa.Array:
         word = form if types.is_uint64(form.type) else pc.binary_length(form)
         parts += [word.view(pa.binary(8)).cast(pa.large_binary()), *[form] * (word is not form)]
     return pc.binary_join_element_wise(*parts, pa.scalar(b"", pa.large_binary()))
-
-
-def _uuid_text(column: pa.Array) -> pa.Array:
-    raw = _bytes(column.storage.buffers()[1])[16 * column.offset :][: 16 * len(column)]
-    digits = _HEX[raw].view(np.uint8).reshape(-1, 32)
-    text = np.ascontiguousarray(np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1))
-    spelled = pa.Array.from_buffers(pa.binary(36), len(column), [None, pa.py_buffer(text)])
-    return pc.if_else(column.storage.is_valid(), spelled.cast(pa.string()), None)
 
 
 def _validity(column: pa.Array) -> np.ndarray:

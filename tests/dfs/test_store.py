@@ -67,6 +67,19 @@ def test_folders_and_empty_files_come_back(store, tmp_path):
     assert found == {"sub": False, "sub/void": False, "sub/é *": "x", "empty": ""}
 
 
+def test_a_folder_never_replaces_other_files(store, tmp_path):
+    (tmp_path / "tree").mkdir()
+    (tmp_path / "tree/at 9\u202fAM").touch()
+    with pytest.raises(InputError, match="other files, such as /a/data"):
+        store.put(tmp_path / "tree", "/a", overwrite=True)
+    store.put(tmp_path / "tree", "/a/")
+    assert [e.path for e in store.names.walk("/a")][1:] == [
+        "/a/data",
+        "/a/tree",
+        "/a/tree/at 9\u202fAM",
+    ]
+
+
 @pytest.mark.parametrize("at", [0, 1_500_000, -1])
 def test_a_flipped_byte_is_read_around_and_repaired(store, tmp_path, at):
     for victim in sorted(replicas(store), key=lambda path: -path.stat().st_size)[:2]:

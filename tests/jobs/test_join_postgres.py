@@ -45,6 +45,8 @@ def server():
         ("name", pa.array(["é", None])),
         ("id", pa.array([str(ID), None])),
         ("id", pa.array([ID.bytes, None], pa.uuid())),
+        ("id", pa.array([str(ID).upper(), None])),
+        ("code", pa.array(["ab   ", None])),
         ("code", pa.array(["ab", None])),
         ("years", pa.array([7.0, None])),
     ],
@@ -101,6 +103,10 @@ def test_a_broken_read_starts_again_and_is_never_mixed_with_the_next(cluster, se
 
 def test_the_password_may_come_from_the_environment(cluster, server, monkeypatch):
     monkeypatch.setenv("PGPASSWORD", postgres.PASSWORD)
+    with monkeypatch.context() as patch:
+        patch.setenv("PGDATABASE", "template1")
+        uri, query = server.uri().removesuffix("/postgres"), "SELECT current_database() AS k"
+        assert join(uri, pa.table({"k": ["template1"]}), left_query=query, on="k", cluster=cluster)
     assert (
         len(
             join(
@@ -123,6 +129,8 @@ def test_the_password_may_come_from_the_environment(cluster, server, monkeypatch
         "postgresql://analyst:s3cret@[::1/postgres",
         "postgresql://analyst:s3cret/postgres",
         "postgresql://127.0.0.1:{port}/postgres?user=analyst&password=s3cret@wrong",
+        "postgresql:/analyst:s3cret@127.0.0.1/db",
+        "host=127.0.0.1 password=s3cret",
         "mysql://analyst:s3cret@127.0.0.1/db",
     ],
 )

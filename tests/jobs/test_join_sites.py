@@ -170,4 +170,13 @@ def test_sqlite_is_never_changed_or_created(cluster, database, tmp_path):
         join(database, RIGHT, left_table='t"; DROP TABLE x; --', on="k", cluster=cluster)
     with pytest.raises(InputError, match="does not exist"):
         join(f"sqlite://{tmp_path}/typo.db", RIGHT, left_table="t", on="k", cluster=cluster)
+    with pytest.raises(InputError, match="replace an input"):
+        join(
+            database,
+            RIGHT,
+            left_query="SELECT 1 k",
+            on="k",
+            summary=tmp_path / "d b.db",
+            cluster=cluster,
+        )
     assert os.listdir(tmp_path) == ["d b.db"]
