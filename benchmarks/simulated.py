@@ -3,7 +3,7 @@
 python benchmarks/simulated.py record BASKETS   mine 10 million Quest baskets, for the next two
 python benchmarks/simulated.py paper [MILLIONS...]
 python benchmarks/simulated.py large [WORKERS:SPLITS:PARTITIONS...]
-python benchmarks/simulated.py join
+python benchmarks/simulated.py join [LINK...]
 python benchmarks/simulated.py events [WORKERS:PARTITIONS...]
 """
 
@@ -114,21 +114,22 @@ def record_join():
         record_warm(jobs.join, *sites, on="k", trace=JOINING)
 
 
-def join():
+def join(*names):
     """Sixteen workers of two speeds, and 20 times the recorded rows."""
     if not JOINING.exists():
         record_join()
     rng = random.Random(0)
     links = {
-        "as recorded": None,
-        "fast, 1 GB/s": "1GB",
-        "slow, 50 MB/s": "50MB",
-        "bursts, 400 MB/s for 1 s in 3": [[1, "400MB"], [2, 0]],
-        "random, 0 to 400 MB/s": [[0.5, rng.uniform(0, 4e8)] for _ in range(60)],
+        "recorded": None,
+        "fast": "1GB",
+        "slow": "50MB",
+        "bursts": [[1, "400MB"], [2, 0]],
+        "random": [[0.5, rng.uniform(0, 4e8)] for _ in range(60)],
     }
     hosts = [{"count": 4, "cores": 2, "speed": speed, "link": "1250MB"} for speed in (0.5, 0.15)]
     harness.header("Each source's link", "x = 0", "x = 0.5", "x = 1", "adaptive", "static")
-    for name, rate in links.items():
+    for name in names or links:
+        rate = links[name]
         tables = {"hosts": hosts, "stages": {side: {"rate": rate} for side in ("left", "right")}}
         settings = [(x, Balance.DYNAMIC) for x in (0, 0.5, 1, None)] + [(None, Balance.STATIC)]
         runs = (

@@ -18,6 +18,7 @@ from mpilb.trace import Span, Trace
 Floats = NDArray[np.float64]
 
 _MOST_PARTITIONS = 100_000
+_MOST_SLICES = 10**10
 _MOST_CHUNKS = 20_000
 _MOST_UNITS_PER_WORKER = 4  # that a job makes only for the sake of balance
 _LEAST_CPU_SHARE = 0.05  # A run below this mostly waits, and its CPU time tells nothing of speed.
@@ -133,6 +134,10 @@ class Workload:
         count = self._change(number).units or max(to_fit, round(to_balance), 1)
         if count > (most := _MOST_PARTITIONS if channels else MOST_UNITS):
             cause = f"the stage would have {count:,} units, and may have {most:,}"
+            raise self._description.refuse(f"stages.{stage.name}.units", cause)
+        producers = sum(len(self.stages[graph.channels[n].producer].work_s) for n in channels)
+        if producers * count > _MOST_SLICES:
+            cause = f"{producers:,} producers times {count:,} partitions pass {_MOST_SLICES:,}"
             raise self._description.refuse(f"stages.{stage.name}.units", cause)
         return recorded, count
 

@@ -53,6 +53,7 @@ def test_a_real_trace_runs_on_the_example_cluster(cluster, tmp_path):
         ("[[hosts]]\n[stages.FP]", "no such stage, only 'map', 'reduce'"),
         ("[[hosts]]\n[stages.map]\nrate = 5", "reads a site or a database"),
         ("[[hosts]]\n[job]\nscale = 1e6", "8,000,000 units"),
+        ("[[hosts]]\n[stages]\nmap.units = 999999\nreduce.units = 99999", "999,999 producers"),
     ],
 )
 def test_a_wrong_cluster_is_refused_with_its_place(files, text, message):
