@@ -115,7 +115,7 @@ def record_join():
 
 
 def join(*names):
-    """Sixteen workers of two speeds, and 20 times the recorded rows."""
+    """Sixteen workers of two speeds, and 20 times the recorded rows in 64 buckets."""
     if not JOINING.exists():
         record_join()
     rng = random.Random(0)
@@ -130,7 +130,8 @@ def join(*names):
     harness.header("Each source's link", "x = 0", "x = 0.5", "x = 1", "adaptive", "static")
     for name in names or links:
         rate = links[name]
-        tables = {"hosts": hosts, "stages": {side: {"rate": rate} for side in ("left", "right")}}
+        stages = {"left": {"rate": rate}, "right": {"rate": rate}, "join": {"units": 64}}
+        tables = {"hosts": hosts, "stages": stages}
         settings = [(x, Balance.DYNAMIC) for x in (0, 0.5, 1, None)] + [(None, Balance.STATIC)]
         runs = (
             simulate(

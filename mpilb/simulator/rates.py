@@ -36,6 +36,7 @@ class Device:
 
     def __init__(self, rate: Rate | None) -> None:
         self._rate, self._free_s = rate, 0.0
+        self.is_limited = rate is not None
 
     def move(self, now_s: float, size_bytes: float) -> float:
         """Returns when they are through."""

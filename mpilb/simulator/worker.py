@@ -17,7 +17,7 @@ from mpilb.simulator.description import Hosts
 from mpilb.simulator.rates import Device
 from mpilb.simulator.workload import Workload
 
-_LEAST_PIECE_S = 0.01  # of work between the places where a unit can stop
+_LEAST_STEP_S, _MOST_STEPS = 0.01, 16
 _PIECE_OVERHEAD = 0.05  # of its unit's work, since a piece reads all of the input again
 
 
@@ -46,10 +46,21 @@ class _Attempt:
     piece: Piece
     share: float  # of the whole split or partition
     work_s: float
+    disk_bytes: float
+    steps: int
     start_s: float
     ready_s: float
-    end_s: float
-    rest: tuple[Piece, ...] = ()
+    steps_done: int = 0
+    cpu_s: float = 0.0
+    pieces_wanted: int = 0
+
+    def divided(self) -> list[Piece]:
+        """What is done, and then the pieces that are left, if any."""
+        tile, low, high = self.piece
+        stop = low + (high - low) * self.steps_done / self.steps
+        count = min(self.pieces_wanted, self.steps - self.steps_done)
+        edges = [low, *np.linspace(stop, high, count + 1).tolist()] if count else [low, high]
+        return [Piece(tile, *stretch) for stretch in pairwise(edges)]
 
 
 class Data:
@@ -120,7 +131,7 @@ class VirtualWorker:
         elif isinstance(order, Drop):
             self._running = None
         elif self._data.workload.stages[running.run.stage].divides:
-            self._divide(running, order.pieces)
+            running.pieces_wanted = order.pieces
         self._start_next()
 
     def _start_next(self) -> None:
@@ -136,13 +147,26 @@ class VirtualWorker:
         ready_s = self._fetch(run)
         output_bytes = sum(data.workload.channel_bytes[n] for n in data.writes[run.stage])
         output_bytes *= float(costs.output_share[run.index]) * share * length
-        stored_s = self.host.disk.move(now_s, run.size_bytes + output_bytes)
-        end_s = max(self.host.speed.finish_s(ready_s, work_s), stored_s)
-        self._begin(_Attempt(run, piece, share * length, work_s, now_s, ready_s, end_s))
+        disk_bytes = run.size_bytes * length + output_bytes
+        is_stepped = costs.divides or self.host.disk.is_limited
+        steps = min(int(whole_s * share * length / _LEAST_STEP_S), _MOST_STEPS) * is_stepped or 1
+        amounts = share * length, work_s, disk_bytes, steps
+        self._running = _Attempt(run, piece, *amounts, now_s, ready_s)
+        self._clock.at(ready_s, self._step, self._running)
 
-    def _begin(self, attempt: _Attempt) -> None:
-        self._running = attempt
-        self._clock.at(attempt.end_s, self._commit, attempt)
+    def _step(self, attempt: _Attempt) -> None:
+        """Between steps a unit can stop, and other workers get their turn at the disk."""
+        if attempt is not self._running:
+            return
+        if attempt.steps_done == attempt.steps or (attempt.steps_done and attempt.pieces_wanted):
+            self._commit(attempt)
+            return
+        now_s, steps = self._clock.now_s, attempt.steps
+        computed_s = self.host.speed.finish_s(now_s, attempt.work_s / steps)
+        stored_s = self.host.disk.move(now_s, attempt.disk_bytes / steps)
+        attempt.steps_done += 1
+        attempt.cpu_s += computed_s - now_s
+        self._clock.at(max(computed_s, stored_s), self._step, attempt)
 
     def _extent(self, run: Run, tile: Tile | None) -> tuple[float, float]:
         """The share of its split or partition that a unit is, and the share to be indexed again."""
@@ -186,38 +210,21 @@ class VirtualWorker:
             ready_s = max(ready_s, there_s)
         return ready_s
 
-    def _divide(self, whole: _Attempt, most_pieces: int) -> None:
-        if whole.rest or whole.work_s < 2 * _LEAST_PIECE_S:
-            return
-        seconds = whole.end_s - whole.ready_s
-        done = max(self._clock.now_s - whole.ready_s, 0) / seconds + _LEAST_PIECE_S / whole.work_s
-        count = min(most_pieces, int((1 - done) * whole.work_s / _LEAST_PIECE_S))
-        if count < 1:
-            return
-        tile, low, high = whole.piece
-        edges = np.linspace(low + done * (high - low), high, count + 1).tolist()
-        rest = tuple(Piece(tile, *stretch) for stretch in pairwise(edges))
-        times_s = whole.start_s, whole.ready_s, whole.ready_s + done * seconds
-        part = Piece(tile, low, edges[0]), whole.share * done, whole.work_s * done
-        self._begin(_Attempt(whole.run, *part, *times_s, rest))
-
     def _commit(self, attempt: _Attempt) -> None:
-        if attempt is not self._running:
-            return
-        run, data, seconds = attempt.run, self._data, attempt.end_s - attempt.start_s
-        data.shares[run.attempt] = attempt.share
-        share = float(data.workload.stages[run.stage].output_share[run.index]) * attempt.share
-        computed_s = self.host.speed.finish_s(attempt.ready_s, attempt.work_s) - attempt.ready_s
+        run, data, seconds = attempt.run, self._data, self._clock.now_s - attempt.start_s
+        done, *rest = attempt.divided()
+        data.shares[run.attempt] = share = attempt.share * attempt.steps_done / attempt.steps
+        share *= float(data.workload.stages[run.stage].output_share[run.index])
         self._send(
             Commit(
                 run.attempt,
                 data.output(run.stage, share),
                 {},
-                pickle.dumps(attempt.piece) if attempt.rest else None,
-                tuple(map(pickle.dumps, attempt.rest)),
+                pickle.dumps(done) if rest else None,
+                tuple(map(pickle.dumps, rest)),
                 seconds=seconds,
                 fetch_seconds=attempt.ready_s - attempt.start_s,
-                cpu_seconds=computed_s,
+                cpu_seconds=attempt.cpu_s,
             )
         )
         self.busy_s += seconds
