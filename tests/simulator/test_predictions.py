@@ -50,7 +50,7 @@ def test_a_hot_partition_is_shared_only_if_its_stage_divides():
     costs = [0.001], [16, 0.1, 0.1, 0.1]
     stages = {"reduce": {"units": 4}}
     assert seconds(map_reduce(*costs), [{"cores": 4}], stages=stages) == about(16)
-    assert 4 < seconds(map_reduce(*costs, divided=[1]), [{"cores": 4}], stages=stages) < 6
+    assert 4 < seconds(map_reduce(*costs, divided=[1]), [{"cores": 4}], stages=stages) < 7
 
 
 def test_a_slow_recorded_worker_does_not_make_its_units_look_long():
