@@ -64,7 +64,8 @@ def traced(job, folder, *inputs, **options):
     for _ in range(2):
         job(*inputs, output=folder / "out", overwrite=True, trace=folder / "trace.json", **options)
     trace = json.loads((folder / "trace.json").read_text())
-    return trace["seconds"], [(s[0], trace["stages"][s[1]]["name"], s[4]) for s in trace["spans"]]
+    names = [stage["name"] for stage in trace["graph"]["stages"]]
+    return trace["seconds"], [(span[0], names[span[1]], span[4]) for span in trace["spans"]]
 
 
 def skew(folder, connect):

@@ -67,8 +67,9 @@ def fetch(link):
 
 def overlap(folder):
     """Each link takes as long for its side as DuckDB takes for the join."""
-    paths = narrow("uniform", "parquet", 40_000_000, 10_000_000)[:2]
-    tables = [pq.read_table(path) for path in paths]
+    # The sites share this machine, so they serve Arrow files, which take no decoding.
+    paths = narrow("uniform", "arrow", 40_000_000, 10_000_000)[:2]
+    tables = [pa.ipc.open_file(pa.OSFile(str(path))).read_all() for path in paths]
     for _ in range(2):
         shutil.rmtree(folder / "local", ignore_errors=True)
         started = time.monotonic()

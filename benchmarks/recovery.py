@@ -47,8 +47,9 @@ def copy(folder):
     }
     times = {name: [] for name in commands}
     for _ in range(3):
-        harness.seconds("rm", "-rf", copied, back, folder / "store")
-        for name, command in commands.items():
+        for (name, command), target in zip(commands.items(), [copied, store[1], back], strict=True):
+            # Each gets the pages that its last copy frees. A virtual machine's new pages are slow.
+            harness.seconds("rm", "-rf", target)
             os.sync()
             times[name].append(harness.seconds(*command))
     plain = statistics.median(times.pop("cp"))
