@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from mpilb.allocation import spans_hosts
 from mpilb.errors import InputError
 from mpilb.formats.files import find_files
 
@@ -44,15 +45,9 @@ class Spooled:
 
     def __init__(self, table: pa.Table) -> None:
         # Workers on other hosts are expected to share the current folder.
-        folder = tempfile.mkdtemp(prefix=".mpilb-", dir=os.getcwd() if _spans_hosts() else None)
+        folder = tempfile.mkdtemp(prefix=".mpilb-", dir=os.getcwd() if spans_hosts() else None)
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         path = os.path.join(folder, "table.arrow")
         with pa.OSFile(path, "w") as file, pa.ipc.new_file(file, table.schema) as writer:
             writer.write_table(table.unify_dictionaries(), _BATCH_ROWS)
         [self.file] = find_files(path)
-
-
-def _spans_hosts() -> bool:
-    ranks, here = (os.environ.get(f"OMPI_COMM_WORLD_{size}") for size in ("SIZE", "LOCAL_SIZE"))
-    named = "host" in os.environ.get("MPILB_MPI_ARGS", "")
-    return named or ranks != here or int(os.environ.get("SLURM_JOB_NUM_NODES") or 1) > 1

@@ -54,6 +54,7 @@ class Scheduler:
         self.remote_splits = 0
         self.trace = Trace(outline(graph), dict(hosts), balance.value)
         self._graph, self._balance = graph, balance
+        self._confirms_ahead = balance is Balance.DYNAMIC and not run
         self._pace = Pace()
         self._roster = Roster(hosts, self.lineage, self._pace, run)
         self._waiting = [self._policy(stage, hosts) for stage in range(len(graph.stages))]
@@ -194,8 +195,10 @@ class Scheduler:
         if isinstance(event, Lost):
             self.lost.add(event.worker)
             worker = self._roster.workers[event.worker]
-            if worker.attempts:
-                self._blame(worker.attempts[0].unit)
+            # Its last commit may have died with it, so the unit that was next is a suspect too.
+            for attempt in worker.attempts:
+                self._blame(attempt.unit)
+            self._confirms_ahead = False  # Next time, there will be only one suspect.
             for attempt in [*worker.attempts, *worker.feeds]:
                 self._roster.end(attempt)
         self._reassess()
@@ -285,7 +288,7 @@ class Scheduler:
             waiting = self._waiting[stage]
             while len(worker.attempts) < 2:
                 ahead = bool(worker.attempts)
-                plenty = self._balance is Balance.DYNAMIC and len(waiting) > len(roster.usable)
+                plenty = self._confirms_ahead and len(waiting) > len(roster.usable)
                 if (ahead and not plenty) or not (unit := waiting.choose(worker.rank, ahead=ahead)):
                     break
                 waiting.remove(unit)
