@@ -50,7 +50,9 @@ def copy(folder):
         for (name, command), target in zip(commands.items(), [copied, store[1], back], strict=True):
             harness.seconds("rm", "-rf", target)
             os.sync()
-            time.sleep(4)  # A virtual machine gives free pages back, and then they are slow for all.
+            time.sleep(
+                4
+            )  # A virtual machine gives free pages back, and then they are slow for all.
             times[name].append(harness.seconds(*command))
     plain = statistics.median(times.pop("cp"))
     for name, ours in zip(times, map(statistics.median, times.values()), strict=True):

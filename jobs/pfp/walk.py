@@ -151,20 +151,25 @@ class Walk(ABC, Generic[Node]):
         return None
 
     def _divide(self) -> bool:
-        """Cut what is left between the children of the highest node that has any left."""
+        """Cut what is left between the children of the highest nodes that have any left."""
+        wanted, chosen = self._unit.pieces_wanted - 1, set[Path]()
         for depth in range(self._cursor["root"], self._cursor["depth"] + 1):
             frame, path = self._work.frames[depth], tuple(self._work.path[:depth].tolist())
             items = self._work.children[frame["next_child"] : frame["end_child"]]["item"].tolist()
             cuts = [(*path, item) for item in items if self._start < (*path, item) < self._stop]
-            if cuts:
+            count = wanted - len(chosen)
+            if len(cuts) > count:
                 # Later children have more candidates, so the cuts crowd towards the end.
-                count = self._unit.pieces_wanted
-                chosen = {cuts[int(len(cuts) * (n / count) ** 0.25)] for n in range(1, count)}
-                edges = [self._start, *sorted(chosen), self._stop]
-                self._unit.divide(Span(self._span.start, self._start), map(Span, edges, edges[1:]))
-                self._stop = self._start
-                return True
-        return False
+                chosen |= {
+                    cuts[int(len(cuts) * ((n + 1) / (count + 1)) ** 0.25)] for n in range(count)
+                }
+                break
+            chosen.update(cuts)
+        if chosen:
+            edges = [self._start, *sorted(chosen), self._stop]
+            self._unit.divide(Span(self._span.start, self._start), map(Span, edges, edges[1:]))
+            self._stop = self._start
+        return bool(chosen)
 
     def _check_depth(self, path: Path) -> None:
         if len(path) > (most := kernels.workspace.MAX_DEPTH):

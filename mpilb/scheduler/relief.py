@@ -5,6 +5,7 @@ from mpilb.scheduler.pace import Pace
 from mpilb.scheduler.roster import Attempt, Roster, Worker
 
 DIVIDE_AFTER_S = 0.1
+_DIVIDE_PIECE_AFTER_S = 0.03  # It is known to be divisible, and the end of the stage is near.
 _ANSWER_S = 0.1  # A unit that can divide does so within this time of being asked.
 _LEAST_GAIN = 1.25
 _LEAST_SPEED_RATIO = 1.5
@@ -16,7 +17,7 @@ def relieve(roster: Roster, pace: Pace) -> None:
     busy = [worker for worker in roster.usable.values() if worker.attempts]
     busy = sorted(busy, key=lambda worker: -pace.elapsed_s(worker.rank))[: len(roster.idle)]
     fastest_last = sorted(roster.idle.values(), key=lambda worker: pace.speed(worker.rank))
-    pieces = 2 + 2 * len(roster.idle) // max(len(busy), 1)
+    pieces = 2 + 4 * len(roster.idle) // max(len(busy), 1)
     for worker in busy:
         attempt, *waiting = worker.attempts
         if waiting:
@@ -29,7 +30,8 @@ def relieve(roster: Roster, pace: Pace) -> None:
 
 
 def _should_divide(attempt: Attempt, pace: Pace) -> bool:
-    is_long = pace.elapsed_s(attempt.worker.rank) >= DIVIDE_AFTER_S
+    after_s = _DIVIDE_PIECE_AFTER_S if attempt.unit.is_piece else DIVIDE_AFTER_S
+    is_long = pace.elapsed_s(attempt.worker.rank) >= after_s
     return is_long and attempt.asked_s is None and not attempt.is_rerun
 
 
