@@ -1,6 +1,7 @@
 """Sizes as people write them, and a worker's memory budget."""
 
 import ctypes
+import gc
 import re
 import resource
 import sys
@@ -70,6 +71,8 @@ class Budget:
 
     def check(self) -> None:
         """Refuse a limit that leaves too little beside what the process already holds."""
+        if not self.is_light():
+            gc.collect()  # An earlier job may have left cycles that hold large buffers.
         shortfall = LEAST_WORKING_BYTES - self.free_bytes()
         if shortfall > 0:
             raise InputError(

@@ -145,12 +145,13 @@ def test_keys_and_empty_cells_of_a_long_table(cluster, tmp_path, capsys):
     assert "Skipped 1 row" in capsys.readouterr().err
 
 
-def test_a_long_table_larger_than_memory_with_one_hot_key(cluster, tmp_path):
+def test_a_long_table_larger_than_memory_with_one_hot_key(tmp_path):
     rng = np.random.default_rng(0)
     keys = np.concatenate([rng.permutation(2_000_000), np.zeros(2_000_000, int)])
     pq.write_table(pa.table({"k": keys // 4, "item": keys % 4}), tmp_path / "t.parquet")
     options = {"basket": "k", "item": "item", "partitions": 1, "memory": "450MB"}
-    table = mine(tmp_path / "t.parquet", min_count=1, kind="closed", cluster=cluster, **options)
+    # New workers, since warm ones hold every library that other tests have made them load.
+    table = mine(tmp_path / "t.parquet", min_count=1, kind="closed", workers=2, **options)
     assert itemsets_of(table) == {(0, 1, 2, 3): 500_000}
 
 
