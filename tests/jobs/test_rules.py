@@ -92,12 +92,10 @@ def test_thresholds_are_exact_past_64_bits():
     ]
 
 
-def test_counts_that_do_not_fit_in_memory_are_met_in_parts(cluster, tmp_path):
+def test_counts_that_do_not_fit_in_memory_are_met_in_parts(tmp_path):
     baskets = [list(range(21))] * 2 + [[0, 1]]
     options = {"partitions": 1, "memory": "450MB", "output": tmp_path / "rules/"}
-    summary = rules(
-        baskets, min_count=2, min_confidence=1, consequent=20, cluster=cluster, **options
-    )
+    summary = rules(baskets, min_count=2, min_confidence=1, consequent=20, workers=2, **options)
     assert summary["output_rows"] == 2**20 - 1 - 3
 
 
