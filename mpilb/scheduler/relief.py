@@ -17,7 +17,7 @@ def relieve(roster: Roster, pace: Pace) -> None:
     busy = [worker for worker in roster.usable.values() if worker.attempts]
     busy = sorted(busy, key=lambda worker: -pace.elapsed_s(worker.rank))[: len(roster.idle)]
     fastest_last = sorted(roster.idle.values(), key=lambda worker: pace.speed(worker.rank))
-    pieces = 2 + 4 * len(roster.idle) // max(len(busy), 1)
+    pieces = 2 + 2 * len(roster.idle) // max(len(busy), 1)
     for worker in busy:
         attempt, *waiting = worker.attempts
         if waiting:

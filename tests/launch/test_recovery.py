@@ -93,7 +93,8 @@ def test_a_unit_that_kills_every_worker_ends_the_job_with_its_name(tmp_path, wor
 
     with pytest.raises(JobError, match="unit 3 of stage 'read'"):
         shuffled(numbers(poison), workers=workers, output=tmp_path / "out/")
-    assert len(list(tmp_path.glob("victim-*"))) <= (2 if workers > 1 else 4)
+    # A lone worker is started again, a few times, for as long as other units seem to get done.
+    assert len(list(tmp_path.glob("victim-*"))) <= (2 if workers > 1 else 9)
     assert not (tmp_path / "out").exists()
 
 
