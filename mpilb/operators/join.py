@@ -70,7 +70,7 @@ class Joiner:
         for number, (load, is_last) in enumerate(loads(build.read(held), room_bytes)):
             is_only = is_last and not number
             far_too_large = not is_last and not number and build.size_bytes > room_bytes
-            if far_too_large and level < _MOST_SPILL_LEVELS and self._is_whole(work):
+            if far_too_large and level < _MOST_SPILL_LEVELS and work.probe_rows == ALL_ROWS:
                 load.clear()
                 yield from self._spill(sides, work, level)
                 return
@@ -79,9 +79,6 @@ class Joiner:
             if is_only and build.cache_key is not None:
                 self.cache.put(build.cache_key, index, build.chunks)
             index = Index(self._spec.keys[work.build])
-
-    def _is_whole(self, work: Work) -> bool:
-        return work.probe_rows == ALL_ROWS
 
     def _room(self, size_bytes: int) -> int:
         wanted = index_bytes(size_bytes // 8, size_bytes)

@@ -73,7 +73,7 @@ class Lineage:
         self._gone: set[Shard] = set()
         self._unfinished = len(self.stages)
         numbers = range(len(graph.stages))
-        self._whole_inputs = [graph.reads(stage, *_WHOLE) for stage in numbers]
+        self.whole_inputs = [graph.reads(stage, *_WHOLE) for stage in numbers]
         self._readers = [
             [stage for stage in numbers if channel in graph.stages[stage].reads]
             for channel in range(len(graph.channels))
@@ -96,7 +96,7 @@ class Lineage:
 
     def is_ready(self, stage: int) -> bool:
         """Whether every channel that its units read from all producers is whole, so far."""
-        for channel in self._whole_inputs[stage]:
+        for channel in self.whole_inputs[stage]:
             is_written = self._producer(channel).finished or stage in self.tilers
             if not is_written or self.channels[channel].missing:
                 return False

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from mpilb.graph import Route
 from mpilb.messages import ATTEMPT_STEP, Drop, Order, Run, Shard
 from mpilb.scheduler.lineage import Lineage, Unit
 from mpilb.scheduler.pace import Pace
@@ -42,8 +41,6 @@ class Roster:
         self._lineage, self._pace = lineage, pace
         self._attempts_at: dict[Unit, list[Attempt]] = {}
         self._numbers = itertools.count(run << _RUN_SHIFT)
-        graph, whole = lineage.graph, (Route.SHUFFLE, Route.BROADCAST, Route.PARTS)
-        self._whole_inputs = [graph.reads(stage, *whole) for stage in range(len(graph.stages))]
 
     def attempts_at(self, unit: Unit) -> Sequence[Attempt]:
         return self._attempts_at.get(unit, ())
@@ -104,7 +101,7 @@ class Roster:
     def news(self, worker: Worker, stage: int) -> list[Shard]:
         """The shards of a stage's inputs that the worker has not been told of."""
         news: list[Shard] = []
-        for channel in self._whole_inputs[stage]:
+        for channel in self._lineage.whole_inputs[stage]:
             log = self._lineage.channels[channel].log
             news += log[worker.shards_told[channel] :]
             worker.shards_told[channel] = len(log)
