@@ -24,11 +24,12 @@ def seconds(*command, repeats=1, **options):
     return statistics.median(times)
 
 
-def timed(function, *arguments, **options):
+def timed(function, *arguments, before=lambda: None, **options):
     """The median time of three calls, and the last one's result."""
     times = []
     for _ in range(3):
         result = None  # Two results at once could outgrow the memory.
+        before()
         started = time.perf_counter()
         result = function(*arguments, **options)
         times.append(time.perf_counter() - started)
@@ -54,6 +55,10 @@ def generated(name, *arguments):
     if not path.exists():
         seconds(MPILB, "generate", *arguments, "-o", path)
     return path
+
+
+def picks(words, name):
+    return not words or any(word in name for word in words)
 
 
 def header(*columns):

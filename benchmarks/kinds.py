@@ -24,6 +24,7 @@ import harness
 CASES = [
     ("chess", "closed", 959),
     ("connect", "closed", 10_000),
+    ("connect", "closed", 6_000),
     ("retail", "closed", 2),
     ("T10I4D100K", "closed", 2),
     ("BMS1", "closed", 3),
@@ -35,7 +36,7 @@ CASES = [
     ("BMS1", "maximal", 3),
 ]
 ALGORITHMS = "fpgrowth", "eclat", "ista"
-LEAST_RATIO, FROM_PEER_S, MOST_PEER_S = 2, 2, 20
+LEAST_RATIO, FROM_PEER_S, MOST_PEER_S = 2, 2, 40
 TOP_K_TARGET_S, RULES_TARGET_S = 10, 0.3
 
 
@@ -48,22 +49,23 @@ def run_pyfim(algorithm, path, kind, min_count, most_s):
         baskets = [tuple(map(sys.intern, line.split())) for line in lines]
     signal.setitimer(signal.ITIMER_REAL, float(most_s))
     started = time.perf_counter()
-    found = getattr(fim, algorithm)(baskets, target=kind[0], supp=-int(min_count))
+    options = {"conf": 90, "mode": "o", "zmin": 2, "report": "a"} if kind == "rules" else {}
+    found = getattr(fim, algorithm)(baskets, target=kind[0], supp=-int(min_count), **options)
     seconds = time.perf_counter() - started
     signal.setitimer(signal.ITIMER_REAL, 0)
-    print(json.dumps([seconds, [len(found), sum(len(items) * count for items, count in found)]]))
+    print(json.dumps([seconds, [len(found), sum(len(row[-2]) * row[-1] for row in found)]]))
 
 
-def fastest_peer(path, kind, min_count, answer):
-    """An algorithm is stopped once it has taken longer than an earlier one."""
-    best_s, best = MOST_PEER_S, None
-    for algorithm in ALGORITHMS:
-        command = sys.executable, __file__, "--pyfim", algorithm, path, kind, min_count, best_s
+def fastest_peer(path, kind, min_count):
+    """Its time, name and answer. An algorithm is stopped once an earlier one has beaten it."""
+    best = MOST_PEER_S, "none finished", [None, None]
+    for algorithm in ALGORITHMS if kind in ("closed", "maximal") else ALGORITHMS[:2]:
+        command = sys.executable, __file__, "--pyfim", algorithm, path, kind, min_count, best[0]
         result = subprocess.run([*map(str, command)], capture_output=True, text=True)
         if result.returncode != -signal.SIGALRM:
-            (best_s, theirs), best = json.loads(result.stdout), algorithm
-            assert theirs == answer, f"{algorithm} disagrees"
-    return best_s, best or "none finished"
+            seconds, answer = json.loads(result.stdout)
+            best = seconds, algorithm, answer
+    return best
 
 
 def main(folder, *words):
@@ -71,7 +73,7 @@ def main(folder, *words):
         return next(Path(folder).rglob(f"{name}.*"))
 
     def wanted(*case):
-        return all(word in map(str, case) for word in words)
+        return harness.picks(words, " ".join(map(str, case)))
 
     harness.header("Case", "Rows", "mpilb, s", "pyfim, s", "Ratio", "Target")
     with Cluster(2) as cluster:
@@ -83,7 +85,8 @@ def main(folder, *words):
             weights = pc.multiply(pc.list_value_length(table["items"]), table["count"])
             answer = [len(table), pc.sum(weights).as_py()]
             del table
-            peer_s, algorithm = fastest_peer(path, kind, min_count, answer)
+            peer_s, algorithm, theirs = fastest_peer(path, kind, min_count)
+            assert theirs in (answer, [None, None]), f"{algorithm} disagrees"
             met = "met" if peer_s >= LEAST_RATIO * ours_s else "missed"
             case, peer = f"{name}, {kind} at {min_count:,}", f"{peer_s:.2f} ({algorithm})"
             target = met if peer_s >= FROM_PEER_S else ""
