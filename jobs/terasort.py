@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from mpilb.api import Job, Options, Partition, Paths, Result, Tables, current_unit
 from mpilb.api.options import check_whole
+from mpilb.arrays.batches import column_of
 from mpilb.errors import JobError
-from mpilb.operators.partition import column_of, hash_rows
+from mpilb.operators.partition import hash_rows
 
 COLUMN_BYTES = {"key": 10, "value": 90}
 _SPLIT_RECORDS, _BATCH_RECORDS = 320_000, 40_000

@@ -1,12 +1,11 @@
 """A database as a feed. The reading worker does the hashing, and the read cannot be repeated."""
 
-import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
+from mpilb.arrays.batches import coalesced
 from mpilb.errors import ReadBrokenError
 from mpilb.formats.database import Database
 from mpilb.formats.feed import Chunk, Feed
@@ -30,7 +29,7 @@ class DatabaseFeed(Feed):
         if place is not None:
             raise ReadBrokenError(f"Part of what {self.database.description} gave has been lost.")
         rows, sizes = 0, np.zeros(self.buckets)
-        for batch in _sealed(self.database.batches()):
+        for batch in coalesced(self.database.batches(), _CHUNK_BYTES, _CHUNK_S):
             if not rows:
                 report_keys(self.side, batch, self.keys)
             parts = partition_by_key(batch, self.keys, self.buckets)
@@ -38,17 +37,3 @@ class DatabaseFeed(Feed):
             sizes += np.array([len(part) for part in parts]) * (batch.nbytes / len(batch))
             remaining = sizes * max(self.database.rows_estimate / rows - 1, 0)
             yield Chunk(parts, _BEGUN, _BEGUN, remaining.astype(np.int64).tolist())
-
-
-def _sealed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Batches of a useful size, or smaller ones where rows are slow to come."""
-    pending: list[pa.RecordBatch] = []
-    size_bytes, sealed_s = 0, time.monotonic()
-    for batch in filter(len, batches):
-        pending.append(batch)
-        size_bytes += batch.nbytes
-        if size_bytes >= _CHUNK_BYTES or time.monotonic() - sealed_s >= _CHUNK_S:
-            yield pa.concat_batches(pending)
-            pending, size_bytes, sealed_s = [], 0, time.monotonic()
-    if pending:
-        yield pa.concat_batches(pending)

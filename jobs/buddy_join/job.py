@@ -20,6 +20,7 @@ import pyarrow as pa
 from mpilb.api import Job, Options, Result, Stream
 from mpilb.api.feeding import add_feed
 from mpilb.api.join import join_buckets, join_to_broadcast
+from mpilb.api.options import listed
 from mpilb.errors import InputError, ReadBrokenError
 from mpilb.formats.database import Database
 from mpilb.formats.files import StrPath
@@ -91,7 +92,7 @@ def join(
                 open_side(left, left_table, left_query, tls_ca, left_text),
                 open_side(right, right_table, right_query, tls_ca, right_text),
             ]
-            spec = _spec(sides, keys, how, _listed(select), _listed(key_type))
+            spec = _spec(sides, keys, how, _texts(select), _texts(key_type))
             sides = [side.select(spec.needs(number)) for number, side in enumerate(sides)]
             try:
                 result = job.run(_graph(job, sides, spec, arrived_weight, sessions))
@@ -122,16 +123,10 @@ def _graph(
     needs = [index_bytes(side.rows_estimate, side.size_bytes) for side in sides]
     small = min((RIGHT, LEFT), key=needs.__getitem__)
 
-    def read(side: int) -> tuple[SideSource, Stream]:
-        source = SideSource(sides[side], side, spec.keys[side])
-        return source, job.read(source).named(_SIDE_NAMES[side])
-
     partitions = job.options.get("partitions")
     may_broadcast = not is_live and not partitions and needs[small] <= room_bytes
     if may_broadcast and _broadcasts(sides, small, spec, workers):
-        (_, build), (source, probe) = read(small), read(1 - small)
-        join_to_broadcast(probe, source, build, small, spec)
-        return probe.named("join")
+        return _broadcast_graph(job, sides, small, spec)
 
     # In tiles, either side may be the one that is indexed.
     to_fit = (max if is_live else min)(needs) // min(room_bytes // 2, _BUCKET_INDEX_BYTES) + 1
@@ -157,9 +152,24 @@ def _graph(
             feed = DatabaseFeed(side, number, keys, buckets)
             channels.append(add_feed(job.draft, name, feed, side.files))
         else:
-            channels.append(read(number)[1].scatter(partial(to_buckets, keys, buckets)).channel)
+            rows = job.read(SideSource(side, number, keys)).named(name)
+            channels.append(rows.scatter(partial(to_buckets, keys, buckets)).channel)
     tiling = Tiling(buckets, any(map(spec.emits_alone, SIDES)), groups, arrived_weight)
     return join_buckets(job.draft, channels, spec, tiling if is_live and spec.has_pairs else None)
+
+
+def _broadcast_graph(job: Job, sides: list[Side], small: int, spec: JoinSpec) -> Stream:
+    """Rows are never cut into buckets here, so text can keep its dictionary to the end."""
+    sources = []
+    for number, side in enumerate(sides):
+        assert isinstance(side, Tables)
+        encoded = side.repetitive - {key.name for key in spec.keys[number]}
+        sources.append(SideSource(side, number, spec.keys[number], encoded))
+        spec.carry_encoded(number, sources[number].schema)
+    build = job.read(sources[small]).named(_SIDE_NAMES[small])
+    probe = job.read(sources[1 - small]).named("join")
+    join_to_broadcast(probe, sources[1 - small], build, small, spec)
+    return probe
 
 
 def _broadcasts(sides: list[Side], small: int, spec: JoinSpec, workers: int) -> bool:
@@ -201,15 +211,14 @@ def _key_types(left: Side, keys: list[str], given: list[str]) -> dict[str, pa.Da
 
 
 def _key_names(on: Names, left_on: Names, right_on: Names) -> list[list[str]]:
-    both, *own = map(_listed, (on, left_on, right_on))
+    both, *own = map(_texts, (on, left_on, right_on))
     if bool(both) == any(own) or len(own[LEFT]) != len(own[RIGHT]):
         raise InputError("name the keys with --on, or with as many --left-on as --right-on")
     return [both, both] if both else own
 
 
-def _listed(names: Names) -> list[str]:
-    listed = names if isinstance(names, list | tuple) else [] if names is None else [names]
-    return [str(name) for name in listed]
+def _texts(names: Names) -> list[str]:
+    return list(map(str, listed(names)))
 
 
 def _remark_on_no_match(job: Job) -> None:

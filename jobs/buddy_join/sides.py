@@ -2,18 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
 from mpilb.api import Source, current_unit
+from mpilb.arrays.batches import decoded
+from mpilb.arrays.types import plain_schema
 from mpilb.errors import InputError
 from mpilb.formats import postgres, sqlite
 from mpilb.formats.files import StrPath
 from mpilb.formats.source import Survey
 from mpilb.formats.tables import Tables, match_column
-from mpilb.operators.join_spec import decoded
 from mpilb.operators.key_types import KeyColumn
 from mpilb.operators.keys import partition_by_key
 
@@ -110,9 +111,14 @@ def to_buckets(
 
 
 class SideSource(Source):
-    def __init__(self, tables: Side, side: int, keys: Sequence[KeyColumn]) -> None:
+    """Gives only the `encoded` columns with dictionaries, which are copied with every slice."""
+
+    def __init__(
+        self, tables: Side, side: int, keys: Sequence[KeyColumn], encoded: Collection[str] = ()
+    ) -> None:
         assert isinstance(tables, Tables)
-        self._tables, self._side, self._keys = tables, side, keys
+        self._tables, self._side, self._keys = tables.with_dictionaries(encoded), side, keys
+        self._encoded, self.schema = encoded, plain_schema(self._tables.schema, encoded)
 
     @property
     def files(self) -> Any:  # type: ignore[override]
@@ -125,9 +131,8 @@ class SideSource(Source):
         return self._tables.survey()
 
     def read(self, split: Any, *surveyed: Any) -> Iterator[pa.RecordBatch]:
-        for number, batch in enumerate(
-            map(decoded, filter(len, self._tables.read(split, *surveyed)))
-        ):
+        for number, batch in enumerate(filter(len, self._tables.read(split, *surveyed))):
+            batch = decoded(batch, self._encoded)
             if not number:
                 report_keys(self._side, batch, self._keys)
             yield batch

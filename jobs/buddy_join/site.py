@@ -13,13 +13,13 @@ import pyarrow as pa
 from msgspec import MsgspecError, msgpack
 from pyarrow import flight
 
+from mpilb.arrays.types import plain_schema
 from mpilb.errors import InputError, MpilbError, ReadBrokenError
 from mpilb.formats.database import Database
 from mpilb.formats.tables import Tables
 from mpilb.jobs.buddy_join import protocol
 from mpilb.jobs.buddy_join.sides import Side
 from mpilb.jobs.buddy_join.spool import Spool
-from mpilb.operators.key_types import plain_type
 
 MOST_SESSIONS = 16
 MOST_BUCKETS = 100_000
@@ -91,7 +91,7 @@ class SiteServer(flight.FlightServerBase):  # type: ignore[misc]
         with _answering():
             match action.type:
                 case "describe":
-                    side, schema = self._side, bytes(_plain(self._side.schema).serialize())
+                    side, schema = self._side, bytes(plain_schema(self._side.schema).serialize())
                     answer = protocol.Description(
                         schema, side.is_text, side.rows_estimate, side.size_bytes
                     )
@@ -124,7 +124,9 @@ class SiteServer(flight.FlightServerBase):  # type: ignore[misc]
         with self._lock:
             if len(self._spools) >= MOST_SESSIONS:
                 raise InputError(f"it is serving {MOST_SESSIONS} joins already")
-            spool = Spool(_plain(side.schema), request.buckets, side.size_bytes, self._scratch)
+            spool = Spool(
+                plain_schema(side.schema), request.buckets, side.size_bytes, self._scratch
+            )
             self._spools[session] = spool
         threading.Thread(target=spool.fill, args=(_batches(side), keys), daemon=True).start()
         try:
@@ -169,9 +171,3 @@ def _batches(side: Tables | Database) -> Iterator[pa.RecordBatch]:
         )
     for split, _ in side.splits(1):
         yield from side.read(split, *surveyed)
-
-
-def _plain(schema: pa.Schema) -> pa.Schema:
-    return pa.schema(
-        field.with_type(plain_type(field.type)).with_nullable(True) for field in schema
-    )

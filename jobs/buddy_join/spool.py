@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from mpilb.arrays.batches import decoded
 from mpilb.errors import JobError, MpilbError, ReadBrokenError
 from mpilb.memory import MB
-from mpilb.operators.join_spec import decoded
 from mpilb.operators.key_types import KeyColumn
 from mpilb.operators.keys import partition_by_key
 
@@ -100,7 +100,7 @@ class Spool:
         parts: dict[int, list[pa.RecordBatch]] = {}
         for bucket, start, size_bytes in segments:
             data = pa.py_buffer(os.pread(self._file.fileno(), size_bytes, start))
-            parts.setdefault(bucket, []).append(pa.ipc.open_stream(data).read_next_batch())
+            parts.setdefault(bucket, []).append(pa.ipc.read_record_batch(data, self.schema))
         return {bucket: pa.concat_batches(batches) for bucket, batches in parts.items()}
 
     def close(self) -> None:
@@ -127,10 +127,7 @@ class Spool:
         return taken
 
     def _write(self, bucket: int, batch: pa.RecordBatch) -> _Segment:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, self.schema) as stream:
-            stream.write_batch(pa.RecordBatch.from_arrays(batch.columns, schema=self.schema))
-        start, data = self._file.tell(), sink.getvalue()
+        start, data = self._file.tell(), batch.serialize()
         if self._file.write(data) != len(data):
             raise OSError("its disk is full")
         return _Segment(bucket, start, len(data))

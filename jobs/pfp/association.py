@@ -10,12 +10,13 @@ import pyarrow as pa
 
 from mpilb import kernels
 from mpilb.api import Partition, current_unit
+from mpilb.arrays.batches import empty
 from mpilb.errors import JobError
-from mpilb.jobs.pfp.fitting import Keyed, fitting_parts, room_bytes
 from mpilb.jobs.pfp.itemsets import Itemsets, slices
 from mpilb.jobs.pfp.query import Query, among
 from mpilb.jobs.pfp.ranking import Ranking
 from mpilb.operators.partition import hash_partition
+from mpilb.operators.spill import Keyed, fitting_parts, room_bytes
 
 _CANDIDATES = pa.schema({"antecedent": pa.binary(), "consequent": pa.binary(), "count": pa.int64()})
 _SLICE_LABELS = 1 << 20
@@ -134,7 +135,7 @@ def _counts(rules: pa.RecordBatch) -> list[np.ndarray]:
 
 def _no_rules(*counted: str) -> pa.RecordBatch:
     counts = [pa.field(f"{side}_count", pa.int64()) for side in counted]
-    return pa.RecordBatch.from_pylist([], pa.schema([*_CANDIDATES, *counts]))
+    return empty(pa.schema([*_CANDIDATES, *counts]))
 
 
 def _with_counts(side: str, rules: Partition, itemsets: Partition) -> Iterator[pa.RecordBatch]:

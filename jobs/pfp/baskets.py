@@ -13,6 +13,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from mpilb import kernels
+from mpilb.arrays.columns import canonical
+from mpilb.arrays.types import is_text
 
 MOST_ITEMS, MOST_NAME_BYTES = 100_000, 65_536
 
@@ -22,10 +24,8 @@ _NARROW_CODES = 1 << 16
 def tidy(names: pa.Array) -> pa.Array:
     """Text without the space around it. Empty text and NaN become null."""
     if pa.types.is_floating(names.type):
-        return pc.if_else(
-            pc.is_nan(names), None, pc.add(names, pa.scalar(0, names.type))
-        )  # no -0.0
-    if names.type not in (pa.string(), pa.large_string()):
+        return pc.if_else(pc.is_nan(names), None, canonical(names))
+    if not is_text(names.type):
         return names
     trimmed = pc.utf8_trim_whitespace(names)
     empty = pc.equal(pc.binary_length(trimmed), 0)

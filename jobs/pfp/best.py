@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from mpilb.api import Partition, current_unit
 from mpilb.api.stream import default_partitions
+from mpilb.arrays.batches import empty
 from mpilb.jobs.pfp.closure import search_closed
 from mpilb.jobs.pfp.itemsets import Itemsets
 from mpilb.jobs.pfp.query import Query
@@ -72,7 +73,7 @@ class Best:
         self._trim_at_rows = max(2 * self._rows, _LEAST_PENDING_ROWS)
 
     def _trimmed(self) -> pa.RecordBatch:
-        found = pa.concat_batches([pa.RecordBatch.from_pylist([], _SCHEMA), *self._batches])
+        found = pa.concat_batches([empty(_SCHEMA), *self._batches])
         sets = Itemsets.of(found["items"])
         # With the high byte first, labels compare as bytes the way they do as numbers.
         names = sets._replace(labels=sets.labels.astype(">u4").view(np.uint32)).to_column()

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpilb.api import Tables, current_unit
+from mpilb.arrays.types import is_list
 from mpilb.errors import InputError
 from mpilb.jobs.pfp.baskets import Baskets, tidy
 
@@ -16,11 +17,6 @@ FALSE_WORDS = ("0", "0.0", "false", "no", "f", "n")
 
 _WORKING_BYTES_PER_CELL = 128
 _LEAST_SLICE_CELLS, _MOST_SLICE_CELLS = 1 << 20, 1 << 23
-
-
-def is_list(kind: pa.DataType) -> bool:
-    types = pa.types
-    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
 
 def reader_for(layout: str, columns: Tables) -> "Reader":

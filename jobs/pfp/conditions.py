@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpilb.api import Tables
+from mpilb.arrays.batches import column_of
+from mpilb.arrays.types import is_text, plain_type
 from mpilb.errors import InputError
 from mpilb.jobs.pfp.baskets import tidy
-from mpilb.operators.partition import column_of
 
 _COMPARISONS = {
     "=": operator.eq,
@@ -52,8 +53,7 @@ class Condition(NamedTuple):
                 "'Quantity > 0'. Repeat --where for several conditions."
             )
         column, literal = tables.column(match[1].strip().strip('"')), match[3].strip()
-        kind = tables.schema.field(column).type
-        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        kind = plain_type(tables.schema.field(column).type)
         place = f"{tables.description}: --where {text!r}"
         ordered = _COMPARISONS[match[2]] not in (operator.eq, operator.ne)
         return cls(place, column, match[2], _value(literal, kind, ordered, place))
@@ -67,11 +67,7 @@ class Condition(NamedTuple):
             cells = cells.fill_null("")
             passed = compare(np.asarray(pc.binary_length(cells)), 0)
         else:
-            if (
-                self._is_ordered
-                and _is_text(cells.type)
-                and re.match(_ISO_DATE, self.value.as_py())
-            ):
+            if self._is_ordered and is_text(cells.type) and re.match(_ISO_DATE, self.value.as_py()):
                 self._require(cells, pc.match_substring_regex(cells, _ISO_DATE), "a date like it")
             above, below = (
                 np.asarray(f(cells, self.value).fill_null(False)) for f in (pc.greater, pc.less)
@@ -85,7 +81,7 @@ class Condition(NamedTuple):
 
     def _signs_of_numbers(self, cells: pa.Array, value: Decimal) -> np.ndarray:
         """Of each cell less the value. It is NaN for text that is no number, which is unequal."""
-        if _is_text(cells.type):
+        if is_text(cells.type):
             numeric = pc.match_substring_regex(cells, _NUMBER)
             if self._is_ordered:
                 self._require(cells, numeric, "a number")
@@ -110,20 +106,16 @@ def keep_rows(conditions: Sequence[Condition], batch: pa.RecordBatch) -> pa.Reco
     return batch
 
 
-def _is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string())
-
-
 def _value(literal: str, kind: pa.DataType, ordered: bool, place: str) -> Decimal | pa.Scalar:
     """Against text, a number is compared by value, unless it is quoted or a code like `007`."""
     quoted = len(literal) > 1 and literal[0] == literal[-1] and literal[0] in "'\""
     literal = literal[1:-1].strip() if quoted else literal
     types = pa.types
     numeric = types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
-    by_value = _is_text(kind) and not quoted and (ordered or not _CODE.match(literal))
+    by_value = is_text(kind) and not quoted and (ordered or not _CODE.match(literal))
     if (numeric or by_value) and re.match(_NUMBER, literal):
         return Decimal(literal)
-    if ordered and _is_text(kind) and _OTHER_DATE.match(literal):
+    if ordered and is_text(kind) and _OTHER_DATE.match(literal):
         raise InputError(f"{place}: only dates that are written like 2024-12-31 can be ordered")
     try:
         return pa.scalar(literal).cast(kind)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mpilb import kernels
+from mpilb.arrays.columns import Strings, take
 from mpilb.memory import MB
 
 _LABEL_BYTES = 4
@@ -24,9 +24,8 @@ class Itemsets(NamedTuple):
 
     @classmethod
     def of(cls, column: pa.Array) -> "Itemsets":
-        _, offsets, data = column.buffers()
-        edges = np.frombuffer(offsets or bytes(4), np.int32)[column.offset :][: len(column) + 1]
-        labels = np.frombuffer(memoryview(data or b"")[edges[0] : edges[-1]], np.uint32)
+        edges, data = Strings.of(column)
+        labels = data[edges[0] : edges[-1]].view(np.uint32)
         return cls((edges - edges[0]) // _LABEL_BYTES, labels)
 
     @property
@@ -45,26 +44,14 @@ class Catalog:
         self.names, self.counts = names, counts
         longest = mean = 8
         if names.type == pa.string() and len(names):
-            _, offsets, text = names.buffers()
-            self._offsets = np.frombuffer(offsets, np.int32, len(names) + 1)
-            self._text = np.frombuffer(text.to_pybytes() + bytes(kernels.machine.LANES), np.uint8)
-            longest, mean = int(np.diff(self._offsets).max()), len(text) // len(names)
+            lengths = np.diff(Strings.of(names).offsets)
+            longest, mean = int(lengths.max()), int(lengths.mean())
         self.batch_items = min(_BATCH_BYTES // (8 + mean), _MOST_BATCH_BYTES // (8 + longest)) + 1
         """How many items can be named at a time."""
 
     def name(self, column: pa.Array) -> pa.Array:
         offsets, labels = Itemsets.of(column)
-        if self.names.type != pa.string() or not len(labels):
-            return pa.ListArray.from_arrays(offsets, self.names.take(labels))
-        # Arrow's `take` is several times slower on short strings.
-        ends = np.empty(len(labels) + 1, np.int32)
-        size = kernels.itemsets.measure_names(labels, self._offsets, ends)
-        text = np.empty(size + kernels.machine.LANES, np.uint8)
-        kernels.itemsets.copy_names(labels, self._offsets, self._text, ends, text)
-        items = pa.StringArray.from_buffers(
-            len(labels), pa.py_buffer(ends), pa.py_buffer(text[:size])
-        )
-        return pa.ListArray.from_arrays(offsets, items)
+        return pa.ListArray.from_arrays(offsets, take(self.names, labels.view(np.int32)))
 
 
 def slices(batch: pa.RecordBatch, weights: np.ndarray, most: int) -> Iterator[pa.RecordBatch]:

@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpilb.api import Partition, Tables, current_unit
+from mpilb.arrays.batches import column_of
 from mpilb.errors import InputError
 from mpilb.jobs.pfp.baskets import MOST_ITEMS, Baskets, tidy
 from mpilb.jobs.pfp.cells import Reader
-from mpilb.jobs.pfp.fitting import Batches, Keyed, fitting_parts, room_bytes
 from mpilb.memory import MB
-from mpilb.operators.partition import column_of
+from mpilb.operators.spill import Batches, Keyed, fitting_parts, room_bytes
 
 _WORKING_FACTOR = 12
 _MOST_PART_BYTES = 512 * MB  # well within the 32-bit offsets of a batch

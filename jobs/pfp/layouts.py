@@ -8,14 +8,15 @@ from typing import Any, Literal, NamedTuple, TypedDict, get_args
 import pyarrow as pa
 
 from mpilb.api import Job, Stream, Tables
-from mpilb.api.options import check_whole
+from mpilb.api.options import check_whole, listed
+from mpilb.arrays.types import is_list
 from mpilb.errors import InputError
 from mpilb.formats.files import find_files
 from mpilb.formats.frames import is_frame
 from mpilb.formats.tables import TYPED_FORMATS
 from mpilb.jobs.pfp import cells, keyed
 from mpilb.jobs.pfp.conditions import Condition, keep_rows
-from mpilb.jobs.pfp.query import Names, listed
+from mpilb.jobs.pfp.query import Names
 from mpilb.jobs.pfp.text import BasketLines
 
 LayoutName = Literal["baskets", "long", "one-hot", "table"]
@@ -138,7 +139,7 @@ def _read_table(job: Job, tables: Tables, name: LayoutName, options: Layout) -> 
 def _only_list_column(tables: Tables, name: LayoutName) -> str:
     if name != "baskets":
         raise InputError(f"{tables.description} has no column left for items")
-    lists = [field.name for field in tables.schema if cells.is_list(field.type)]
+    lists = [field.name for field in tables.schema if is_list(field.type)]
     if len(lists) > 1:
         raise InputError(
             f"{tables.description} has the list columns {lists}. Pick one with --item."

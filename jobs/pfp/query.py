@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpilb.api.options import check_whole
+from mpilb.api.options import check_whole, listed
 from mpilb.errors import InputError
 from mpilb.jobs.pfp.thresholds import Threshold
 
@@ -76,13 +76,6 @@ class Query(NamedTuple):
     def needs_whole_baskets(self) -> bool:
         """Prefixes cannot show whether a rarer item makes a set not closed, or not maximal."""
         return self.kind != "frequent"
-
-
-def listed(names: Names) -> list[Any]:
-    if names is None:
-        return []
-    several = isinstance(names, Iterable) and not isinstance(names, str | bytes)
-    return list(names) if several else [names]
 
 
 def among(items: pa.Array, names: Iterable[Any]) -> pa.Array:

@@ -206,17 +206,25 @@ class Job:
         memory = self.options.get("memory") or self.cluster.memory
         return parse_size(memory, "--memory") if memory else memory_share(self.workers)
 
+    @property
+    def _is_local(self) -> bool:
+        return all(worker.host == socket.gethostname() for worker in self.workers)
+
     def _temporary_output(self, *, shared: bool = True) -> Output:
         """Workers on other hosts are expected to share the current folder."""
-        here = not shared or all(worker.host == socket.gethostname() for worker in self.workers)
-        folder = tempfile.TemporaryDirectory(prefix=".mpilb-", dir=None if here else os.getcwd())
+        place = os.getcwd() if shared and not self._is_local else None
+        folder = tempfile.TemporaryDirectory(prefix=".mpilb-", dir=place)
         path = os.path.join(self._closing.enter_context(folder), "result")
         return Output(path, ".arrow", folder=True, overwrite=False)
 
     def _read_table(self, output: Output) -> pa.Table:
+        """A mapping outlasts its file's name and takes no copy, but NFS would keep the folder."""
         parts = sorted(Path(output.path).glob("part-*"))
         writing.check_fits_in_memory(sum(part.stat().st_size for part in parts), self._most_bytes)
-        tables = [pa.ipc.open_file(pa.OSFile(str(part))).read_all() for part in parts]
+        tables = []
+        for part in parts:
+            with (pa.memory_map if self._is_local else pa.OSFile)(str(part)) as file:
+                tables.append(pa.ipc.open_file(file).read_all())
         return pa.concat_tables(tables, promote_options="permissive") if tables else pa.table({})
 
     def _observe(self, message: Progress | Notice) -> None:

@@ -15,6 +15,7 @@ import pyarrow as pa
 from mpilb.api.draft import Draft, DraftStage
 from mpilb.api.program import Argument, Call, Fork, PieceArgument, Pipeline
 from mpilb.api.stream import Stream, default_partitions, start_stage
+from mpilb.arrays.batches import decoded, empty
 from mpilb.channels.inputs import Partition
 from mpilb.errors import InputError
 from mpilb.formats.source import Source
@@ -22,7 +23,7 @@ from mpilb.formats.tables import match_column
 from mpilb.graph import Tile, Tiling
 from mpilb.messages import Shard
 from mpilb.operators.join import Joiner, Rows, Work
-from mpilb.operators.join_spec import LEFT, RIGHT, SIDES, How, JoinSpec, decoded
+from mpilb.operators.join_spec import LEFT, RIGHT, SIDES, How, JoinSpec
 from mpilb.operators.key_types import KeyPair, pair_keys
 from mpilb.operators.keys import partition_by_key
 from mpilb.unit import Unit, current_unit
@@ -137,7 +138,7 @@ def _join_bucket(
         )
         if tile is None:
             joiner.cache.clear()
-    yield pa.RecordBatch.from_pylist([], spec.schema)
+    yield empty(spec.schema)
     yield from joiner.join(sides, work)
 
 
@@ -151,7 +152,7 @@ def _join_split(
         return source.read(split, *surveyed)
 
     sides = {side: _rows(unit, build, 0, side), 1 - side: Rows(read, unit.run.size_bytes)}
-    yield pa.RecordBatch.from_pylist([], spec.schema)
+    yield empty(spec.schema)
     yield from Joiner(unit, spec, partial(_Piece, split)).join([sides[LEFT], sides[RIGHT]], work)
 
 

@@ -1,10 +1,11 @@
 """The options that every job takes, and their checks."""
 
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from mpilb.dfs.namespace import SCHEME, normal_path, store_folder
 from mpilb.display import Display
@@ -72,6 +73,12 @@ def check_options(options: Options) -> None:
         raise InputError(f"--balance must be one of {', '.join(names)}")
 
 
+def listed(given: Any) -> list[Any]:
+    """An option that can be repeated is None, one value, or several."""
+    several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    return list(given) if several else [] if given is None else [given]
+
+
 def check_whole(number: object, option: str, most: int = 2**62, least: int = 1) -> None:
     if isinstance(number, bool) or not hasattr(number, "__index__"):
         raise InputError(f"{option} must be a whole number, not {number!r}")
@@ -108,10 +115,11 @@ def choose_output(name: StrPath, options: Options, sinks: Sequence[Sink]) -> tup
 def check_targets(output: Output | None, reports: list[Path], inputs: list[InputFile]) -> None:
     """Refuse, before any work, what could not be written or would harm an input."""
     targets = reports + ([Path(output.name)] if output else [])
-    files = {_real(file.path) for file in inputs}
-    folders = set(map(_real, {file.origin for file in inputs})) - files
+    real = functools.cache(_real)  # Thousands of files may share their folders.
+    files = {_real_file(file.path, real) for file in inputs}
+    folders = {real(file.origin) for file in inputs} - files
     for target in targets:
-        if any(file.is_relative_to(target) for file in files):
+        if any(f"{file}/".startswith(f"{target}/") for file in files):
             raise InputError(f"output {target} would replace an input")
         if any(target.is_relative_to(folder) for folder in folders):
             raise InputError(f"output {target} is inside an input folder")
@@ -125,5 +133,10 @@ def check_targets(output: Output | None, reports: list[Path], inputs: list[Input
         raise InputError(f"cannot write {folder}: it is a folder")
 
 
-def _real(name: str) -> Path:
-    return Path(name) if name.startswith(SCHEME) else Path(name).resolve()
+def _real(name: str) -> str:
+    return name if name.startswith(SCHEME) else os.path.realpath(name)
+
+
+def _real_file(path: str, real: Callable[[str], str]) -> str:
+    folder, name = os.path.split(path)
+    return real(path) if os.path.islink(path) or not folder else os.path.join(real(folder), name)

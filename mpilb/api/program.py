@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from mpilb.arrays.batches import empty
 from mpilb.channels.files import ShardWriter
 from mpilb.errors import JobError
 from mpilb.messages import Written
@@ -81,7 +82,7 @@ def batches_of(result: Any) -> Iterator[pa.RecordBatch]:
     if isinstance(result, pa.RecordBatch):
         yield result
     elif isinstance(result, pa.Table):
-        yield from result.to_batches() or [pa.RecordBatch.from_pylist([], result.schema)]
+        yield from result.to_batches() or [empty(result.schema)]
     elif isinstance(result, dict) or hasattr(result, "__arrow_c_stream__"):
         yield from batches_of(pa.table(result))
     elif isinstance(result, Iterator | list | tuple):

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from mpilb.api import program
 from mpilb.api.draft import Draft, DraftStage
-from mpilb.api.options import MOST_PARTITIONS, check_whole
+from mpilb.api.options import MOST_PARTITIONS, check_whole, listed
 from mpilb.api.program import Argument, Call, Fork, Pipeline
+from mpilb.arrays.batches import take_rows
 from mpilb.channels.inputs import Partition
 from mpilb.errors import InputError
 from mpilb.graph import Plan, Route
@@ -230,11 +231,7 @@ def _channels(draft: Draft, inputs: Sequence[_ChannelEnd]) -> list[int]:
 
 
 def _names(columns: Columns) -> list[str]:
-    names = (
-        list(columns)
-        if isinstance(columns, Iterable) and not isinstance(columns, str)
-        else [columns]
-    )
+    names = listed(columns)
     if not names:
         raise InputError("a key needs at least one column")
     if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
@@ -268,7 +265,7 @@ def _by_number(
     if batch.num_rows and not (is_whole and 0 <= numbers.min() <= numbers.max() < count):
         raise InputError(f"a partitioner has to give each row a whole number from 0 to {count - 1}")
     numbers = numbers.astype(np.min_scalar_type(count))  # which NumPy sorts by radix
-    ordered = batch.take(numbers.argsort(kind="stable"))
+    ordered = take_rows(batch, numbers.argsort(kind="stable"))
     ends = np.bincount(numbers, minlength=count).cumsum().tolist()
     yield [ordered[start:end] for start, end in itertools.pairwise([0, *ends])]
 

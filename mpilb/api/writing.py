@@ -94,11 +94,13 @@ class _Part:
                 cause = "its folder is gone, or is not shared with every worker's host"
             raise JobError(f"cannot write output {self._output.name}: {cause}") from None
 
-    def written(self, rows: int) -> Written:
+    def written(self, rows: int, *, is_last: bool = False) -> Written:
+        """A job's last commit is not journalled, so no resume will ask for its checksum."""
         size = self.path.stat().st_size
         sizes = size.to_bytes(8, "little")
         if not self._output.store:
-            return Written(self._channel, rows, sizes, checksum=file_checksum(self.path))
+            checksum = b"" if is_last else file_checksum(self.path)
+            return Written(self._channel, rows, sizes, checksum=checksum)
         blocks, owner = self._unit.job.blocks(), staging_folder(self._output).name
         stored = tuple(
             blocks.write(owner, chunks_of(self.path, start, min(start + DEFAULT_BLOCK_BYTES, size)))
@@ -164,7 +166,7 @@ class _JoinParts:
                 self.sink.join(paths, joined.path)
             else:
                 self.sink.open(joined.path, pa.schema([])).close()
-            return [joined.written(sum(shard.rows for shard in shards))]
+            return [joined.written(sum(shard.rows for shard in shards), is_last=True)]
 
 
 @dataclass

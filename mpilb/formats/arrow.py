@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from mpilb.arrays.batches import decoded
+from mpilb.arrays.types import plain_schema
 from mpilb.formats.files import InputFile
 from mpilb.formats.sink import Sink, Writer
 from mpilb.formats.table_file import Extent, TableFile
@@ -125,17 +127,11 @@ class _ArrowWriter:
     """The file format allows only one dictionary for a column, so dictionaries are decoded."""
 
     def __init__(self, path: Path, schema: pa.Schema) -> None:
-        self._schema = pa.schema(
-            field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
-            for field in schema
-        )
         self._file = pa.OSFile(str(path), "w")
-        self._writer = pa.ipc.new_file(self._file, self._schema)
+        self._writer = pa.ipc.new_file(self._file, plain_schema(schema))
 
     def write_batch(self, batch: pa.RecordBatch) -> None:
-        self._writer.write_batch(
-            batch if batch.schema == self._schema else batch.cast(self._schema)
-        )
+        self._writer.write_batch(decoded(batch))
 
     def close(self) -> None:
         self._writer.close()

@@ -8,7 +8,6 @@ import os
 import stat
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import IO, NamedTuple
 
 import pyarrow as pa
@@ -39,13 +38,12 @@ class InputFile(NamedTuple):
 
     @property
     def compressed(self) -> bool:
-        return Path(self.path).suffix.lower() in _DECOMPRESSORS
+        return _suffix(self.path) in _DECOMPRESSORS
 
     @property
     def suffix(self) -> str:
         """In lower case, and without that of the compression."""
-        path = Path(self.path.lower())
-        return (path.with_suffix("") if self.compressed else path).suffix
+        return _suffix(os.path.splitext(self.path)[0] if self.compressed else self.path)
 
     @property
     def stored(self) -> bool:
@@ -54,7 +52,7 @@ class InputFile(NamedTuple):
     def open(self) -> IO[bytes]:
         """A file that is not compressed can also seek."""
         stream = BLOCKS.get()().open(self.path) if self.stored else open(self._unchanged(), "rb")  # noqa: SIM115
-        decompress = _DECOMPRESSORS.get(Path(self.path).suffix.lower())
+        decompress = _DECOMPRESSORS.get(_suffix(self.path))
         return decompress(stream) if decompress else stream
 
     def open_arrow(self) -> pa.NativeFile:
@@ -77,6 +75,10 @@ class InputFile(NamedTuple):
         if isinstance(error, OSError) and error.errno:
             return InputError(f"cannot read {self.path}: {os.strerror(error.errno)}")
         return InputError(f"{self.path} is damaged or cut off: {error}")
+
+
+def _suffix(path: str) -> str:
+    return os.path.splitext(path)[1].lower()
 
 
 def find_files(inputs: Paths) -> list[InputFile]:

@@ -60,6 +60,11 @@ class TextSource(Source):
         self.texts = texts
         self.files = [text.file for text in texts]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers get their files with their splits. How they are read is part of the job."""
+        dialects = sorted({repr(text[1:]) for text in self.texts})
+        return vars(self) | {"texts": [], "files": [], "dialects": dialects}
+
     def splits(self, workers: int) -> Iterator[tuple[list[TextRange], int]]:
         target = split_bytes(sum(file.size_bytes for file in self.files), workers)
         parts = (part for text in self.texts for part in cut_ranges(text, target))

@@ -5,6 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mpilb import kernels
+from mpilb.arrays.columns import Strings
 
 SLACK = bytes(64)
 """What the kernels may read beyond the end of a text."""
@@ -46,8 +47,7 @@ def encode(strings: pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
     """For less than 2 GiB of the type `string`, with no nulls."""
     numbering = Numbering(len(strings), len(strings), strings.nbytes)
     for chunk in filter(len, strings.chunks):
-        _, offsets, data = chunk.buffers()
-        ends = np.frombuffer(offsets, np.uint32)[chunk.offset :][: len(chunk) + 1]
-        text = b"".join([memoryview(data or b"")[ends[0] : ends[-1]], SLACK])
-        numbering.add(np.frombuffer(text, np.uint8), (ends - ends[0]).repeat(2)[1:-1])
+        ends, data = Strings.of(chunk)
+        text = np.frombuffer(b"".join([data[ends[0] : ends[-1]].data, SLACK]), np.uint8)
+        numbering.add(text, (ends - ends[0]).view(np.uint32).repeat(2)[1:-1])
     return numbering.finish()

@@ -1,5 +1,7 @@
 """Parquet files. Results are compressed with Snappy."""
 
+import base64
+import functools
 import io
 import os
 from collections.abc import Iterator, Sequence
@@ -9,6 +11,9 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from mpilb.arrays.batches import decoded
+from mpilb.arrays.columns import compact
+from mpilb.arrays.types import coded_type, is_text, plain_schema, plain_type, without_views
 from mpilb.formats.files import InputFile
 from mpilb.formats.lines import pack
 from mpilb.formats.parquet_footer import shift_offsets
@@ -21,6 +26,8 @@ _ROW_GROUP_BYTES = 16 * MB
 _WRITE_BATCH_ROWS = 1 << 14
 _SAMPLE_ROWS, _LEAST_REPEATS = 2048, 8
 _INTEGER_DIGITS = 18
+_LEAST_REPETITIVE_ROWS, _MOST_REPETITIVE_BYTES = 10_000, 3
+_ARROW_SCHEMA = b"\x0cARROW:schema"  # as a footer spells this key
 
 
 class ParquetFile(TableFile):
@@ -33,7 +40,10 @@ class ParquetFile(TableFile):
             reader = pq.ParquetFile(stream)
             self.schema, metadata = reader.schema_arrow.remove_metadata(), reader.metadata
         self.rows = metadata.num_rows
-        self._group_rows = [metadata.row_group(n).num_rows for n in range(metadata.num_row_groups)]
+        groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+        self._group_rows = [group.num_rows for group in groups]
+        if self.rows >= _LEAST_REPETITIVE_ROWS:
+            self.repetitive = _repetitive(self.schema, max(groups, key=lambda g: g.num_rows))
 
     def extents(self, target_rows: int) -> Iterator[Extent]:
         groups = ((number, rows) for number, rows in enumerate(self._group_rows) if rows)
@@ -46,9 +56,13 @@ class ParquetFile(TableFile):
         self, place: list[int], columns: Sequence[str], batch_rows: int, *surveyed: Any
     ) -> Iterator[pa.RecordBatch]:
         with self.file.open_arrow() as stream:
-            # By default, whole row groups are read ahead and kept.
-            metadata = _without_views(stream) if self._has_only_views_to_restore() else None
-            reader = pq.ParquetFile(stream, metadata=metadata, pre_buffer=False, buffer_size=MB)
+            reader = pq.ParquetFile(
+                stream,
+                metadata=_metadata(self.file, self._has_only_views_to_restore()),
+                read_dictionary=list(self.encoded),
+                pre_buffer=False,  # or whole row groups would be read ahead and kept
+                buffer_size=MB,
+            )
             # A batch cannot span row groups whose lists have dictionaries of their own.
             nested = any(pa.types.is_nested(self.schema.field(name).type) for name in columns)
             for groups in [[group] for group in place] if nested else [place]:
@@ -63,8 +77,26 @@ class ParquetFile(TableFile):
         return set(others) - {pa.bool_(), pa.string()} == {pa.string_view()}
 
 
-def _without_views(stream: BinaryIO) -> pq.FileMetaData:
-    return _parse_footer(_read_footer(stream).replace(b"\x0cARROW:schema", b"\x0cARROW:unused"))
+def _repetitive(schema: pa.Schema, group: pq.RowGroupMetaData) -> frozenset[str]:
+    """Text that is spelled out takes four bytes a value for its length alone."""
+    texts = {f.name for f in schema if is_text(without_views(plain_type(f.type)))}
+    columns = map(group.column, range(group.num_columns) if texts else ())
+    return frozenset(
+        column.path_in_schema
+        for column in columns
+        if column.path_in_schema in texts
+        and column.has_dictionary_page
+        and column.total_uncompressed_size < _MOST_REPETITIVE_BYTES * group.num_rows
+    )
+
+
+@functools.lru_cache(maxsize=1)
+def _metadata(file: InputFile, without_arrow_schema: bool) -> pq.FileMetaData:
+    """A large file's footer takes a good part of the time of each of its splits to parse."""
+    with file.open_arrow() as stream:
+        footer = _read_footer(stream)
+    name = b"\x0cARROW:unused" if without_arrow_schema else _ARROW_SCHEMA
+    return _parse_footer(footer.replace(_ARROW_SCHEMA, name))
 
 
 def _read_footer(stream: BinaryIO) -> bytes:
@@ -116,16 +148,24 @@ def _append_row_groups(part: Path, target: BinaryIO) -> pq.FileMetaData:
 
 
 class _ParquetWriter:
-    """Collects small batches into row groups of a useful size."""
+    """Collects small batches into row groups of a useful size.
+
+    Text that comes as codes is written as such, which spares hashing it again.
+    """
 
     def __init__(self, path: Path, schema: pa.Schema) -> None:
-        self._path, self._schema = path, schema
+        self._coded = [
+            field.name
+            for field in schema
+            if field.type == coded_type(field.type) and is_text(field.type.value_type)
+        ]
+        self._path, self._schema = path, plain_schema(schema, self._coded)
         self._writer: pq.ParquetWriter | None = None
         self._batches: list[pa.RecordBatch] = []
         self._size_bytes = 0
 
     def write_batch(self, batch: pa.RecordBatch) -> None:
-        self._batches.append(batch)
+        self._batches.append(batch := decoded(batch, self._coded))
         self._size_bytes += batch.nbytes
         if self._size_bytes >= _ROW_GROUP_BYTES:
             self._flush()
@@ -135,6 +175,9 @@ class _ParquetWriter:
 
     def _flush(self) -> pq.ParquetWriter:
         table = pa.Table.from_batches(self._batches, self._schema)
+        for number, field in enumerate(self._schema):
+            if pa.types.is_dictionary(field.type):
+                table = table.set_column(number, field, compact(table[number].combine_chunks()))
         self._writer = self._writer or _open_writer(self._path, table[:_SAMPLE_ROWS])
         if table.num_rows:
             self._writer.write_table(table)
@@ -149,11 +192,11 @@ def _open_writer(path: Path, sample: pa.Table) -> pq.ParquetWriter:
     for name, column in zip(sample.column_names, sample.columns, strict=True):
         if pa.types.is_list(column.type):
             repetitive.append(f"{name}.list.element")
-        elif _repeats(column):
+        elif pa.types.is_dictionary(column.type) or _repeats(column):
             repetitive.append(name)
         elif _is_stored_as_integer(column.type):
             whole.append(name)
-    return pq.ParquetWriter(
+    writer = pq.ParquetWriter(
         path,
         sample.schema,
         use_dictionary=repetitive,
@@ -162,6 +205,10 @@ def _open_writer(path: Path, sample: pa.Table) -> pq.ParquetWriter:
         write_batch_size=_WRITE_BATCH_ROWS,
         store_decimal_as_integer=True,
     )
+    # A dictionary is only how the values have come here, so readers are not to restore it.
+    stored = base64.b64encode(plain_schema(sample.schema).serialize())
+    writer.add_key_value_metadata({"ARROW:schema": stored})
+    return writer
 
 
 def _repeats(column: pa.ChunkedArray) -> bool:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpilb.arrays.columns import Strings
 from mpilb.formats.sink import Sink, Writer, append_file
 
 
@@ -29,8 +29,8 @@ class _PlainWriter:
     def write_batch(self, batch: pa.RecordBatch) -> None:
         [lines] = batch.columns
         ended = pc.binary_join_element_wise(lines.cast(pa.string()), "", "\n")
-        _, offsets, text = ended.buffers()
-        self._file.write(text[: np.frombuffer(offsets, np.int32)[len(ended)]])
+        offsets, text = Strings.of(ended)
+        self._file.write(text[: offsets[-1]].data)
 
     def close(self) -> None:
         self._file.close()

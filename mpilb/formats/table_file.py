@@ -1,10 +1,11 @@
 """What a format must do to be read as a table: name its columns, and cut itself into extents."""
 
 import contextlib
+import copy
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
@@ -34,6 +35,8 @@ class TableFile(ABC):
     file: InputFile
     schema: pa.Schema  # with the names as they are in the file
     rows: int  # an estimate, where the format does not say
+    repetitive: frozenset[str] = frozenset()  # of its columns of text, those with few values
+    encoded: Collection[str] = ()  # of those, the ones to read without decoding them
 
     @abstractmethod
     def extents(self, target_rows: int) -> Iterable[Extent]: ...
@@ -42,6 +45,11 @@ class TableFile(ABC):
     def read(
         self, place: Any, columns: Sequence[str], batch_rows: int, *surveyed: Any
     ) -> Iterator[pa.RecordBatch]: ...
+
+    def with_dictionaries(self, columns: Collection[str]) -> Self:
+        other = copy.copy(self)
+        other.encoded = columns
+        return other
 
     def sample(self) -> pa.RecordBatch | None:
         """Some of the first rows."""

@@ -1,15 +1,18 @@
 """The source for tables of any format, whose files are matched column by column."""
 
-import copy
+import itertools
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import PurePath
 from typing import Any, Self
 from urllib.parse import unquote
 
 import pyarrow as pa
 
+from mpilb.arrays.batches import coalesced, empty
+from mpilb.arrays.columns import decode
+from mpilb.arrays.types import coded_type, plain_schema, plain_type, promoted, without_views
 from mpilb.errors import InputError
 from mpilb.formats.arrow import Arrow, ArrowFile
 from mpilb.formats.csv import CsvFile, Dialect
@@ -29,7 +32,7 @@ TYPED_FORMATS: dict[str, Callable[[InputFile], TableFile]] = {
     **dict.fromkeys(Hdf5.suffixes, Hdf5File),
 }
 
-_BATCH_BYTES, _MOST_BATCH_ROWS = 8 * MB, 1 << 20
+_LEAST_BATCH_BYTES, _BATCH_BYTES, _MOST_BATCH_ROWS = MB, 8 * MB, 1 << 20
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _MOST_NAMES_SHOWN = 30
 
@@ -51,6 +54,7 @@ class Tables(Source):
         header: bool = True,
     ) -> None:
         dialect = Dialect(check_encoding(encoding), check_delimiter(delimiter), skip_lines, header)
+        self._dialect = dialect  # for a resumed job to notice that it has changed
         self._spooled = Spooled(to_table(inputs)) if is_frame(inputs) else None
         self.files = [self._spooled.file] if self._spooled else find_files(inputs)
         self.description = "the table" if self._spooled else describe(self.files)
@@ -60,14 +64,18 @@ class Tables(Source):
             raise InputError(f"{self.description} is empty: it has no columns")
         self.is_text = all(isinstance(table, CsvFile) for table in self._tables)
         """Whether the cells are text that has no type of its own."""
-        self._root = os.path.commonpath([file.origin for file in self.files])
+        shapes: dict[tuple[str, bytes], TableFile] = {}
+        for table in self._tables:
+            table.schema = shapes.setdefault(self._shape(table), table).schema  # pickled once
+        self._shapes = list(shapes.values())
+        self._root = os.path.commonpath(list({file.origin for file in self.files}))
         self.schema = self._unified_schema()
         self._all_names = self.schema.names
         self._column_bytes = self._measure_columns()
 
     def __getstate__(self) -> dict[str, Any]:
         """Workers get the files that they need with their splits."""
-        return vars(self) | {"_tables": [], "files": []}
+        return vars(self) | {"_tables": [], "_shapes": [], "files": []}
 
     def column(self, name: str) -> str:
         if self.schema.get_field_index(str(name)) >= 0:  # A one-hot table has very many.
@@ -77,14 +85,23 @@ class Tables(Source):
 
     def select(self, columns: Iterable[str]) -> Self:
         """A source that reads only these columns, in this order."""
-        selected = copy.copy(self)
-        vars(selected).update(vars(self))
-        selected.schema = pa.schema(
-            map(self.schema.field, dict.fromkeys(map(self.column, columns)))
-        )
-        for table in self._tables:
+        names = dict.fromkeys(map(self.column, columns))
+        selected = self._with_schema(pa.schema(map(self.schema.field, names)))
+        for table in self._shapes:
             selected._origins(table)
         return selected
+
+    @property
+    def repetitive(self) -> set[str]:
+        """The columns of text that every file holds as codes into small dictionaries."""
+        return set(self.schema.names).intersection(*(table.repetitive for table in self._tables))
+
+    def with_dictionaries(self, columns: Collection[str]) -> Self:
+        """A source that gives these `repetitive` columns as they are stored."""
+        fields = (f.with_type(coded_type(f.type)) if f.name in columns else f for f in self.schema)
+        encoded = self._with_schema(pa.schema(fields))
+        encoded._tables = [table.with_dictionaries(columns) for table in self._tables]
+        return encoded
 
     @property
     def rows_estimate(self) -> int:
@@ -107,19 +124,35 @@ class Tables(Source):
 
     def read(self, split: list[Extent], *surveyed: Any) -> Iterator[pa.RecordBatch]:
         """Yields at least one batch, so that a table without rows still has its columns."""
+        batches = self._batches(split, surveyed)
+        if plain_schema(self.schema) == self.schema:  # Not all dictionaries can be put together.
+            batches = coalesced(batches, _LEAST_BATCH_BYTES)
+        first = next(batches, None)
+        yield empty(self.schema) if first is None else first
+        del first
+        yield from batches
+
+    def _batches(self, split: list[Extent], surveyed: Sequence[Any]) -> Iterator[pa.RecordBatch]:
         batch_rows = min(int(_BATCH_BYTES / self._row_bytes) + 1, _MOST_BATCH_ROWS)
-        empty = True
-        for table, place, *_ in split:
-            origins = self._origins(table)
+        for _, alike in itertools.groupby(split, lambda extent: self._shape(extent.table)):
+            extents = list(alike)
+            origins = self._origins(extents[0].table)
             stored = [origin for origin in origins if isinstance(origin, str)]
-            with reading(table.file):
-                for batch in table.read(
-                    place, stored or table.schema.names[:1], batch_rows, *surveyed
-                ):
-                    empty = False
-                    yield self._conform(batch, origins, table.file)
-        if empty:
-            yield pa.RecordBatch.from_pylist([], self.schema)
+            for table, place, *_ in extents:
+                columns = stored or table.schema.names[:1]
+                with reading(table.file):
+                    for batch in table.read(place, columns, batch_rows, *surveyed):
+                        yield self._conform(batch, origins, table.file)
+
+    def _with_schema(self, schema: pa.Schema) -> Self:
+        other = object.__new__(type(self))  # A copy would go through `__getstate__`.
+        vars(other).update(vars(self), schema=schema)
+        return other
+
+    @staticmethod
+    def _shape(table: TableFile) -> tuple[str, bytes]:
+        """Files of the same shape give the same columns, so one can be checked for all."""
+        return os.path.dirname(table.file.path), table.schema.serialize().to_pybytes()
 
     def _text_splits(self, workers: int) -> Iterator[tuple[list[TextRange], int]]:
         for split, size_bytes in self.splits(workers):
@@ -137,15 +170,17 @@ class Tables(Source):
             return {}
         names = self._names_in(largest, self._all_names)
         return {
-            name: _value_bytes(_cast(column, _plain(column.type))) / len(sample)
+            name: decode(_cast(column, without_views(column.type))).nbytes / len(sample)
             for name, column in zip(names, sample.columns, strict=True)
         }
 
     def _unified_schema(self) -> pa.Schema:
         types: dict[str, pa.DataType] = {}
-        for table in self._tables:
+        required: Counter[str] = Counter()
+        for table in self._shapes:
             for name, field in zip(self._names_in(table, types), table.schema, strict=True):
-                kind = _plain(field.type)
+                kind = without_views(field.type)
+                required[name] += not field.nullable
                 try:
                     types[name] = _common_type(types.get(name, kind), kind)
                 except (pa.ArrowTypeError, pa.ArrowInvalid):
@@ -153,11 +188,11 @@ class Tables(Source):
                         f"column '{name}' is {kind} in {table.file.path}, "
                         f"but {types[name]} in the files before it"
                     ) from None
-        folders = [self._folder_values(table.file) for table in self._tables]
+        folders = [self._folder_values(table.file) for table in self._shapes]
         for name in dict.fromkeys(name for values in folders for name in values):
             whole = not self.is_text and all(_is_integer(values.get(name)) for values in folders)
             types.setdefault(name, pa.int64() if whole else pa.string())
-        return pa.schema(types)
+        return pa.schema((n, kind, required[n] < len(self._shapes)) for n, kind in types.items())
 
     def _names_in(self, table: TableFile, known: Iterable[str]) -> list[str]:
         """The source's name for each of a file's columns."""
@@ -230,26 +265,6 @@ def _is_integer(text: str | None) -> bool:
     return text is None or (text.isdecimal() and len(text) < 19 and str(int(text)) == text)
 
 
-def _plain(kind: pa.DataType) -> pa.DataType:
-    """The type without views, for which most of Arrow's functions have no kernel."""
-    types = pa.types
-    if types.is_string_view(kind) or types.is_binary_view(kind):
-        return pa.string() if types.is_string_view(kind) else pa.binary()
-    if types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _plain(kind.value_type), kind.ordered)
-    if types.is_map(kind):
-        return pa.map_(_plain(kind.key_type), _plain(kind.item_type))
-    if types.is_struct(kind):
-        return pa.struct([field.with_type(_plain(field.type)) for field in kind])
-    if types.is_list(kind) or types.is_list_view(kind):
-        return pa.list_(_plain(kind.value_type))
-    if types.is_large_list(kind) or types.is_large_list_view(kind):
-        return pa.large_list(_plain(kind.value_type))
-    if types.is_fixed_size_list(kind):
-        return pa.list_(_plain(kind.value_type), kind.list_size)
-    return kind
-
-
 def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_list_view(column.type) or pa.types.is_large_list_view(column.type):
         # Arrow's own cast takes the views for offsets, which is right only if they are in order.
@@ -257,20 +272,10 @@ def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
         offsets = pa.concat_arrays([pa.array([0]), pa.array(ends, pa.int64())])
         column = pa.LargeListArray.from_arrays(offsets, column.flatten(), mask=column.is_null())
     if pa.types.is_dictionary(column.type):
-        values = column.dictionary.cast(_plain(column.type.value_type))
+        values = column.dictionary.cast(without_views(column.type.value_type))
         column = pa.DictionaryArray.from_arrays(column.indices, values, safe=False)
     return column.cast(kind)
 
 
-def _value_bytes(column: pa.Array) -> int:
-    """Without a dictionary, which belongs to more rows than these."""
-    decoded = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-    return int(decoded.nbytes)
-
-
 def _common_type(left: pa.DataType, right: pa.DataType) -> pa.DataType:
-    if left == right:
-        return left
-    kinds = (kind.value_type if pa.types.is_dictionary(kind) else kind for kind in (left, right))
-    schemas = [pa.schema({"column": kind}) for kind in kinds]
-    return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    return left if left == right else promoted(plain_type(left), plain_type(right))

@@ -9,12 +9,12 @@ bound that rises to the count of the K-th best.
 
 from typing import Any
 
-from mpilb.kernels import closed_columns, closed_masks, closed_rows, flat, paths
+from mpilb.kernels import bitsets, closed_columns, closed_masks, closed_rows, flat, paths
 from mpilb.kernels.jit import In, UInt32s, kernel, routine
-from mpilb.kernels.lattice import MAX_MASK_ITEMS, Lattice
+from mpilb.kernels.lattice import MAX_MASK_ITEMS, Lattice, forget_numbers, number_items
 from mpilb.kernels.machine import LANES, copy_lanes, index, signed
-from mpilb.kernels.paths import OUT_OF_ROOM, PAUSED
-from mpilb.kernels.workspace import COLUMNS, MASKS, MAX_DEPTH
+from mpilb.kernels.paths import NO_ROOM, OUT_OF_ROOM, PAUSED
+from mpilb.kernels.workspace import COLUMNS, MASKS
 
 _EFFORT_PER_NODE = 64
 
@@ -26,6 +26,7 @@ def _begin(work: Lattice, depth: int, support: int) -> None:
     frame.first_child = frame.next_child = frame.end_child = parent.end_child
     frame.first_mask = frame.end_mask = parent.end_mask
     frame.end_row, frame.end_occurrence = parent.end_row, parent.end_occurrence
+    frame.first_word = frame.end_word = parent.end_word
     frame.first_label, frame.end_label = parent.first_label, parent.end_label
     frame.form, frame.members, frame.support = MASKS, parent.members, support
     if cursor.owner != work.path[0]:
@@ -77,9 +78,24 @@ def _adopt_counted(work: Lattice, depth: int, frequent: int, support: int) -> bo
 
 
 @routine
-def _number_items(work: Lattice, frame: Any, on: bool) -> None:
-    for place in range(frame.end_label - frame.first_label - 1):
-        work.number_of[work.order[place]] = (place + 1) * on
+def _build(work: Lattice, frame: Any, size: int, rows: int) -> bool:
+    """Turn the projection into the frame's database. Returns whether there was room."""
+    cursor, is_few = work.cursor[0], rows <= bitsets.WORD_ROWS
+    if frame.form != MASKS and not is_few and not cursor.maximal:
+        closed_masks.drop_witnesses(work, frame, size, rows)
+    items = work.order[: frame.end_label - frame.first_label - 1]
+    number_items(work, items, 1)
+    fits, suits_columns = True, is_few
+    if frame.form == MASKS:
+        fits = closed_masks.add_rows(work, frame, work.projection[:size], rows)
+        suits_columns = bitsets.beat_masks(rows, frame.end_mask - frame.first_mask, cursor.bound)
+    levels = 1 if is_few else bitsets.LEVELS
+    if suits_columns and bitsets.claim(work, frame, len(items), bitsets.words_for(rows), levels):
+        bitsets.fill(work, frame, size)
+    elif frame.form != MASKS:
+        fits = closed_rows.build(work, frame, size)
+    forget_numbers(work, items)
+    return fits
 
 
 @routine
@@ -103,27 +119,10 @@ def _expand_counted(work: Lattice, depth: int, child: Any) -> int:
     fertile = fits and _adopt_counted(work, depth, frequent, child.support)
     flat.clear_counts(work, size, items)
     if fertile and parent.form == COLUMNS:
-        frame.form = COLUMNS
-        closed_columns.project(work, parent, child, frame)
+        fits = closed_columns.project(work, parent, child, frame)
     elif fertile:
         fits = _build(work, frame, size, rows)
-    return size if fits else -1
-
-
-@routine
-def _build(work: Lattice, frame: Any, size: int, rows: int) -> bool:
-    """Turn the projection into the frame's database. Returns whether there was room."""
-    _number_items(work, frame, True)
-    fits = True
-    if frame.form == MASKS:
-        fits = closed_masks.add_rows(work, frame, work.projection[:size], rows)
-    elif rows <= closed_columns.MAX_ROWS:
-        frame.form = COLUMNS
-        closed_columns.build(work, frame, size)
-    else:
-        fits = closed_rows.build(work, frame, size)
-    _number_items(work, frame, False)
-    return fits
+    return size * (1 + parent.words // 8 if parent.form == COLUMNS else 1) if fits else NO_ROOM
 
 
 @routine
@@ -139,18 +138,18 @@ def _look_ahead(work: Lattice, parent: Any, frame: Any) -> None:
 
 @routine
 def _expand(work: Lattice, depth: int, child: Any) -> int:
-    """Make the frame of the next child. Returns a measure of the work, or -1 for lack of room."""
+    """Make the frame of the next child. Returns a measure of the work, or NO_ROOM."""
     parent, frame = work.frames[depth], work.frames[depth + 1]
     if parent.form != MASKS:
         cost = _expand_counted(work, depth, child)
     elif frame.first_child + MAX_MASK_ITEMS > len(work.children):
-        return -1
+        return NO_ROOM
     else:
         cost = signed(parent.end_mask - parent.first_mask)
         fertile = _prune(work, frame, closed_masks.adopt(work, parent, child, frame))
         if fertile and not closed_masks.project(work, parent, child, frame):
-            return -1
-    if cost >= 0 and frame.next_child < frame.end_child and work.cursor[0].maximal:
+            return NO_ROOM
+    if cost != NO_ROOM and frame.next_child < frame.end_child and work.cursor[0].maximal:
         _look_ahead(work, parent, frame)
     return cost
 
@@ -207,7 +206,7 @@ def advance(
     cursor = work.cursor[0]
     while paths.find_next(work, start, stop):
         depth = cursor.depth
-        if effort <= 0 or depth == MAX_DEPTH or work.found_offsets[cursor.found] >= batch_items:
+        if paths.should_pause(work, batch_items, effort):
             return PAUSED
         parent = work.frames[depth]
         child = work.children[parent.next_child]
@@ -216,7 +215,7 @@ def advance(
             parent.next_child = parent.end_child
             continue
         cost = _expand(work, depth, child)
-        if cost < 0:
+        if cost == NO_ROOM:
             return OUT_OF_ROOM
         if not paths.precedes(work.path[: depth + 1], start):
             _emit(work, work.frames[depth + 1])

@@ -8,9 +8,19 @@ only equal rows merge.
 from typing import Any
 
 from mpilb.kernels.jit import routine
-from mpilb.kernels.lattice import Lattice, absorb_children, skip_children
+from mpilb.kernels.lattice import (
+    MAX_MASK_ITEMS,
+    Lattice,
+    absorb_children,
+    forget_numbers,
+    number_items,
+    set_width,
+    skip_children,
+)
 from mpilb.kernels.machine import LANES, count_bits, index, lanes_below, lowest_bit
-from mpilb.kernels.masks import combine
+from mpilb.kernels.masks import combine, set_bits
+
+_MOST_PASSES = 4
 
 
 @routine
@@ -39,9 +49,8 @@ def adopt(work: Lattice, parent: Any, child: Any, frame: Any) -> bool:
         return False
     frame.live = _bits_counted(work, work.cursor[0].bound) & parent.live & ~in_all
     while in_all:
-        work.members[index(frame.members)] = work.labels[
-            index(frame.first_label + lowest_bit(in_all))
-        ]
+        label = work.labels[index(frame.first_label + lowest_bit(in_all))]
+        work.members[index(frame.members)] = label
         frame.members += 1
         in_all &= in_all - 1
     children, first = work.children, frame.first_child
@@ -86,18 +95,41 @@ def project(work: Lattice, parent: Any, child: Any, frame: Any) -> bool:
 @routine
 def add_rows(work: Lattice, frame: Any, rows: Any, count: int) -> bool:
     """Add rows of the parent's numbers to the frame's masks. Returns whether there was room."""
-    masks, number_of, first = work.masks, work.number_of, frame.end_mask
-    if first + count >= len(masks):
+    masks, first, end = work.masks, frame.end_mask, frame.end_mask + count
+    if end >= len(masks):
         return False
-    bits, end = 0, first
-    for item in rows:
-        masks[index(end)].bits = bits = bits | 1 << number_of[item]
-        end += item == 0
-        bits &= -(item != 0)
+    set_bits(masks[first:], rows, work.number_of)
     for row in range(first, end):
         masks[index(row)].weight = 1
     _merge(work, frame, masks[first:end], 0, first)
     return True
+
+
+@routine
+def drop_witnesses(work: Lattice, frame: Any, size: int, rows: int) -> None:
+    """Where a few witnesses too many keep a frame from masks, drop those that will show nothing.
+
+    Merged rows keep only the witnesses that they share. On dense data, few are then frequent. They
+    are tried as many at a time as fit beside the children, and moved up in `work.order` if so.
+    """
+    children, items = frame.end_child - frame.first_child, frame.end_label - frame.first_label - 1
+    order, labels = work.order, work.labels[frame.first_label + 1 :]
+    step, kept = MAX_MASK_ITEMS - children, children
+    if items - children > _MOST_PASSES * step or frame.first_mask + rows >= len(work.masks):
+        return
+    number_items(work, order[:children], 1)
+    for first in range(children, items, step):
+        tried = order[first : min(first + step, items)]
+        number_items(work, tried, children + 1)
+        add_rows(work, frame, work.projection[:size], rows)
+        forget_numbers(work, tried)
+        count_bits(work.masks[frame.first_mask : frame.end_mask], 0, work.bit_counts)
+        frame.end_mask = frame.first_mask
+        for place in range(len(tried)):
+            order[kept], labels[kept] = tried[place], labels[first + place]
+            kept += work.bit_counts[children + 1 + place] >= work.cursor[0].bound
+    forget_numbers(work, order[:children])
+    set_width(frame, kept)
 
 
 @routine

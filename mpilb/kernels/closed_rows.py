@@ -4,10 +4,9 @@ from typing import Any
 
 from mpilb.kernels.flat import list_occurrences
 from mpilb.kernels.jit import In, Int64s, UInt32s, kernel, routine
-from mpilb.kernels.lattice import MAX_MASK_ITEMS, Lattice, absorb_children, skip_children
+from mpilb.kernels.lattice import Lattice, absorb_children, set_width, skip_children
 from mpilb.kernels.machine import LANES, index, low_bits, signed
 from mpilb.kernels.sorting import heap_sort
-from mpilb.kernels.workspace import FLAT, MASKS
 
 
 @routine
@@ -25,13 +24,6 @@ def has_twin(work: Lattice, parent: Any) -> bool:
         if work.occurrences[child.link + at] != work.occurrences[sibling.link + at]:
             return False
     return True
-
-
-@routine
-def _set_width(frame: Any, items: int) -> None:
-    frame.end_label = frame.first_label + items + 1
-    frame.form = MASKS if items <= MAX_MASK_ITEMS else FLAT
-    frame.live = low_bits(min(items, MAX_MASK_ITEMS)) << 1
 
 
 @routine
@@ -66,7 +58,7 @@ def adopt(work: Lattice, parent: Any, frame: Any, frequent: int, last: int, supp
         child = work.children[frame.first_child + place]
         child.item, child.support, child.link = place + 1, counts[order[place]], place + 1
     frame.end_child = frame.first_child + children
-    _set_width(frame, children + witnesses)
+    set_width(frame, children + witnesses)
     return True
 
 
@@ -77,7 +69,7 @@ def drop_below(work: Lattice, frame: Any, bound: int) -> None:
         frame.end_child > frame.first_child and work.children[frame.end_child - 1].support < bound
     ):
         frame.end_child -= 1
-    _set_width(frame, frame.end_child - frame.first_child)
+    set_width(frame, frame.end_child - frame.first_child)
 
 
 @routine

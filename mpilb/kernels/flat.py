@@ -13,14 +13,13 @@ from mpilb.kernels.machine import (
     copy_lanes,
     index,
     lanes_below,
+    later,
     low_bits,
     lowest_bit,
     prefetch,
     signed,
 )
 from mpilb.kernels.workspace import FLAT, Workspace
-
-_PREFETCH_DISTANCE = 32
 
 
 @routine
@@ -76,7 +75,7 @@ def index_rows(work: Workspace, size: int, low: int, high: int, perfect: int) ->
     """
     list_occurrences(work, size, low, high, False)
     root = work.frames[work.cursor[0].root]
-    root.perfect, root.end_node = perfect, 1
+    root.perfect, root.end_node, root.end_word = perfect, 1, 0
 
 
 @routine
@@ -86,7 +85,7 @@ def project(work: Any, child: Any) -> tuple[int, int]:
     starts = work.occurrences[child.link : child.link + child.support]
     size = 0
     for row in range(len(starts)):
-        ahead = starts[index(min(row + _PREFETCH_DISTANCE, len(starts) - 1))]
+        ahead = later(starts, row)
         prefetch(rows, ahead)
         prefetch(rows, ahead + LANES - 1)
         at = signed(starts[row])

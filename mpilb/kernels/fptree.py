@@ -14,17 +14,15 @@ _LEAST_SUPPORT_TO_SHARE = 4
 
 
 @routine
-def build(work: Workspace, frame: Any, size: int, rows: int, weighted: bool) -> bool:
+def build(
+    work: Workspace, frame: Any, size: int, rows: int, occurrences: int, weighted: bool
+) -> bool:
     """Turn the projection into the frame's tree. Returns whether there was room."""
     children, nodes = work.children[frame.first_child : frame.end_child], work.nodes
-    occurrences = 0
     for place in range(len(children)):
         children[place].link = 0
-        occurrences += children[place].support
     if frame.end_node + min(size, occurrences) > len(nodes):
         return False
-    for place in range(len(children)):
-        work.child_of[children[place].item] = place + 1
     share = occurrences >= _LEAST_SUPPORT_TO_SHARE * len(children)
     bits = min(bit_length(occurrences) + 1, LOOKUP_BITS)
     first = end = frame.end_node
@@ -34,21 +32,19 @@ def build(work: Workspace, frame: Any, size: int, rows: int, weighted: bool) -> 
         if item == 0:
             rows -= 1
             parent, weight = 0, signed(work.weights[rows]) if weighted else 1
-        elif work.child_of[item]:
+        elif work.number_of[item]:
             slot = index(scatter(parent << 32 | signed(item), bits))
             node = signed(work.lookup[slot]) if share else 0
             if first <= node < end and nodes[node].parent == parent and nodes[node].item == item:
                 nodes[node].weight += weight
             else:
-                child = children[work.child_of[item] - 1]
+                child = children[work.number_of[item] - 1]
                 node, end = end, end + 1
                 new = nodes[node]
                 new.item, new.weight, new.parent, new.same_item = item, weight, parent, child.link
                 child.link = work.lookup[slot] = node
             parent = node
     frame.end_node = end
-    for place in range(len(children)):
-        work.child_of[children[place].item] = 0
     return True
 
 

@@ -15,13 +15,14 @@ def mix(word: np.uint64) -> np.uint64:
 
 
 @routine
-def hash_bytes(text: Bytes, start: int, length: int) -> np.uint64:
+def hash_bytes(text: Bytes, start: int, length: int, seed: np.uint64) -> np.uint64:
     """Reads no byte outside the string."""
     state = np.uint64(length)
     if length < 8:
         for at in range(length):
             state = state << np.uint64(8) | np.uint64(text[index(start + at)])
-        return mix(state)
+        return mix(state + seed)
+    state += seed
     for at in range(0, length - 8, 8):
         state = mix(state + load_word(text, start + at))
     return mix(state + load_word(text, start + length - 8))

@@ -4,10 +4,8 @@ import numpy as np
 
 from mpilb.kernels.hashing import mix
 from mpilb.kernels.jit import Bytes, In, Int32s, Int64s, UInt32s, kernel, routine
-from mpilb.kernels.machine import LANES, copy_lanes, index, prefetch, signed
+from mpilb.kernels.machine import index, later, prefetch, signed
 from mpilb.kernels.sorting import sort_into
-
-_PREFETCH_DISTANCE = 16
 
 
 @kernel
@@ -15,32 +13,6 @@ def sort_labels(offsets: In[Int32s], labels: UInt32s, ordered: UInt32s) -> None:
     """Copy out each itemset with its labels in ascending order. These need `LANES` of slack."""
     for row in range(len(offsets) - 1):
         sort_into(labels, offsets[row], offsets[row + 1] - offsets[row], ordered, offsets[row], 1)
-
-
-@kernel
-def measure_names(labels: In[UInt32s], name_offsets: In[Int32s], offsets: Int32s) -> int:
-    """Lay out the labels' names as Arrow lays out strings. Returns the size of their text."""
-    end = offsets[0] = 0
-    for at in range(len(labels)):
-        end += name_offsets[index(labels[at] + 1)] - name_offsets[labels[at]]
-        offsets[index(at + 1)] = end
-    return end
-
-
-@kernel
-def copy_names(
-    labels: In[UInt32s],
-    name_offsets: In[Int32s],
-    names: In[Bytes],
-    offsets: In[Int32s],
-    text: Bytes,
-) -> None:
-    """Both texts need `LANES` of slack."""
-    for at in range(len(labels)):
-        source, start = signed(name_offsets[labels[at]]), signed(offsets[at])
-        copy_lanes(names, source, text, start)
-        for done in range(LANES, offsets[index(at + 1)] - start, LANES):
-            copy_lanes(names, source + done, text, start + done)
 
 
 @kernel
@@ -85,7 +57,7 @@ def hash_sets(offsets: In[Int32s], labels: In[UInt32s], seed: int, hashes: Int64
 def _find_pair(table: Int64s, hashes: Int64s, row: int) -> int:
     """Where a hash is, or would go, in an open table of pairs of a hash and a count."""
     places = len(table) - 2  # as a mask, since the length is a power of two
-    prefetch(table, hashes[index(min(row + _PREFETCH_DISTANCE, len(hashes) - 1))] & places)
+    prefetch(table, later(hashes, row) & places)
     at = hashes[row] & places
     while table[index(at + 1)] and table[index(at)] != hashes[row]:
         at = (at + 2) & places

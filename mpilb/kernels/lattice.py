@@ -13,8 +13,8 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from mpilb.kernels.jit import Array, Elements, Int32s, Int64s, UInt32s, routine
-from mpilb.kernels.machine import LANES
-from mpilb.kernels.workspace import FLAT, LOOKUP_BITS, MASK, MAX_DEPTH, Masks, record
+from mpilb.kernels.machine import LANES, low_bits
+from mpilb.kernels.workspace import FLAT, LOOKUP_BITS, MASK, MASKS, MAX_DEPTH, Masks, record
 
 MAX_MASK_ITEMS = 63
 """Bit 0 stands for every item that was left out."""
@@ -28,6 +28,9 @@ FRAME = record(
     end_mask=np.int64,
     end_row=np.int64,
     end_occurrence=np.int64,
+    first_word=np.int64,
+    end_word=np.int64,
+    words=np.int64,  # in each of its columns
     first_label=np.int64,
     end_label=np.int64,
     members=np.int64,
@@ -64,7 +67,7 @@ class Lattice(NamedTuple):
     frames: Frames
     children: Children
     labels: UInt32s  # by the number of an item
-    columns: Int64s  # likewise
+    columns: Int64s
     rows: UInt32s  # of numbers, each row ending in a zero
     occurrences: UInt32s  # where the rows that hold a child start
     masks: Masks
@@ -83,6 +86,26 @@ class Lattice(NamedTuple):
     found_items: UInt32s
     found_counts: Int64s
     found_owners: UInt32s
+
+
+@routine
+def number_items(work: Lattice, items: Int64s, first: int) -> None:
+    """Note the numbers that some of the parent's items have in the frame."""
+    for place in range(len(items)):
+        work.number_of[items[place]] = first + place
+
+
+@routine
+def forget_numbers(work: Lattice, items: Int64s) -> None:
+    for item in items:
+        work.number_of[item] = 0
+
+
+@routine
+def set_width(frame: Any, items: int) -> None:
+    frame.end_label = frame.first_label + items + 1
+    frame.form = MASKS if items <= MAX_MASK_ITEMS else FLAT
+    frame.live = low_bits(min(items, MAX_MASK_ITEMS)) << 1
 
 
 @routine

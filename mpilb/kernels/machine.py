@@ -16,6 +16,7 @@ from numba.extending import intrinsic
 from mpilb.kernels.jit import Array, routine
 
 LANES = 32
+PREFETCH_DISTANCE = 32
 
 _INT8, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
@@ -126,6 +127,12 @@ prefetch: Callable[[Array, int], None] = intrinsic(_prefetch)
 def index(at: int) -> np.uint64:
     """An index that is known not to be negative, which spares numba the test for one that is."""
     return np.uint64(at)
+
+
+@routine
+def later(values: Array, at: int) -> Any:
+    """The value that a loop will soon come to, or else its last: the one to prefetch for."""
+    return values[index(min(at + PREFETCH_DISTANCE, len(values) - 1))]
 
 
 @routine

@@ -6,32 +6,39 @@ the children's own supports are known.
 
 from typing import Any
 
-from mpilb.kernels.jit import routine
-from mpilb.kernels.machine import bit_count, bit_length, index, low_bits, lowest_bit, scatter
-from mpilb.kernels.workspace import LOOKUP_BITS, Workspace
+from mpilb.kernels.jit import Array, UInt32s, routine
+from mpilb.kernels.machine import (
+    bit_count,
+    bit_length,
+    count_bits,
+    index,
+    low_bits,
+    scatter,
+)
+from mpilb.kernels.workspace import LOOKUP_BITS, Masks, Workspace
+
+
+@routine
+def set_bits(masks: Masks, rows: Array, bit_of: UInt32s) -> None:
+    """Rows are short and of any length, so this loop has no branch at their ends."""
+    bits = row = 0
+    for item in rows:
+        masks[index(row)].bits = bits = bits | 1 << bit_of[item]
+        row += item == 0
+        bits &= -(item != 0)
 
 
 @routine
 def build(work: Workspace, frame: Any, size: int, rows: int, weighted: bool) -> bool:
     """Turn the projection into the frame's masks. Returns whether there was room."""
-    masks, bit_of = work.masks, work.bit_of
+    masks = work.masks
     if frame.first_mask + rows >= len(masks):
         return False
-    children = work.children[frame.first_child : frame.end_child]
-    for place in range(len(children)):
-        children[place].link = bit_of[children[place].item] = place + 1
-    # Rows are short and of any length, so this loop has no branch at their ends.
-    bits, row = 0, frame.first_mask
-    for item in work.projection[:size]:
-        masks[index(row)].bits = bits = bits | 1 << bit_of[item]
-        row += item == 0
-        bits &= -(item != 0)
+    set_bits(masks[frame.first_mask :], work.projection[:size], work.number_of)
     for row in range(rows):
         masks[index(frame.first_mask + row)].weight = work.weights[row] if weighted else 1
-    for place in range(len(children)):
-        bit_of[children[place].item] = 0
     frame.end_mask = frame.first_mask + rows
-    merge(work, frame, low_bits(len(children)) << 1)
+    merge(work, frame, low_bits(frame.end_child - frame.first_child) << 1)
     return True
 
 
@@ -47,13 +54,7 @@ def project(work: Workspace, parent: Any, child: Any, frame: Any) -> bool:
         copy.bits, copy.weight = row.bits & commoner, row.weight
         end += row.bits >> child.link & 1
     frame.end_mask = end
-    for bit in range(child.link):
-        work.bit_counts[bit] = 0
-    for row in masks[frame.first_mask : end]:
-        bits, weight = row.bits, row.weight
-        while bits:
-            work.bit_counts[index(lowest_bit(bits))] += weight
-            bits &= bits - 1
+    count_bits(masks[frame.first_mask : end], 0, work.bit_counts)
     return True
 
 

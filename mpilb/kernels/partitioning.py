@@ -17,7 +17,7 @@ def add_strings(offsets: In[Int64s], text: In[Bytes], hashes: UInt64s) -> None:
     """Mix a column of strings into the rows' hashes."""
     for row in range(len(hashes)):
         length = offsets[row + 1] - offsets[row]
-        hashes[row] = mix(hashes[row] + hash_bytes(text, offsets[row], length))
+        hashes[row] = hash_bytes(text, offsets[row], length, hashes[row])
 
 
 @kernel

@@ -3,8 +3,12 @@
 from typing import Any
 
 from mpilb.kernels.jit import UInt32s, routine
+from mpilb.kernels.workspace import MAX_DEPTH
 
 DONE, PAUSED, OUT_OF_ROOM = range(3)
+
+NO_ROOM = -1
+"""In place of the cost of a node that does not fit."""
 
 
 @routine
@@ -13,6 +17,13 @@ def precedes(left: UInt32s, right: UInt32s) -> bool:
         if left[at] != right[at]:
             return bool(left[at] < right[at])
     return len(left) < len(right)
+
+
+@routine
+def should_pause(work: Any, batch_items: int, effort: int) -> bool:
+    cursor = work.cursor[0]
+    has_batch = work.found_offsets[cursor.found] >= batch_items
+    return bool(effort <= 0 or cursor.depth == MAX_DEPTH or has_batch)
 
 
 @routine

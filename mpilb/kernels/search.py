@@ -7,15 +7,15 @@ same itemsets on every worker.
 
 from typing import Any
 
-from mpilb.kernels import flat, fptree, masks, paths
+from mpilb.kernels import bitsets, flat, fptree, masks, paths
 from mpilb.kernels.jit import In, UInt32s, kernel, routine
 from mpilb.kernels.machine import index, signed
-from mpilb.kernels.paths import OUT_OF_ROOM, PAUSED
+from mpilb.kernels.paths import NO_ROOM, OUT_OF_ROOM, PAUSED
 from mpilb.kernels.sorting import heap_sort
 from mpilb.kernels.workspace import (
+    COLUMNS,
     FLAT,
     MASKS,
-    MAX_DEPTH,
     MAX_MASK_ITEMS,
     MAX_PERFECT,
     TREE,
@@ -27,32 +27,51 @@ _EFFORT_PER_NODE = 16
 
 @routine
 def _expand(work: Workspace, depth: int) -> int:
-    """Make the frame of the next child. Returns a measure of the work, or -1 for lack of room."""
+    """Make the frame of the next child. Returns a measure of the work, or NO_ROOM."""
     parent, frame = work.frames[depth], work.frames[depth + 1]
     child = work.children[parent.next_child]
     frame.first_child = frame.next_child = frame.end_child = parent.end_child
     frame.first_mask = frame.end_mask = parent.end_mask
+    frame.first_word = frame.end_word = parent.end_word
     frame.end_node, frame.perfect, frame.form = parent.end_node, parent.perfect, MASKS
     levels_left = work.cursor[0].max_length - (depth + 1)
     if levels_left == 0 or (parent.form != FLAT and parent.next_child == parent.first_child):
         return 0
     if parent.form == MASKS:
         return _expand_masks(work, parent, child, frame, levels_left)
+    if parent.form == COLUMNS:
+        return _expand_columns(work, parent, child, frame, levels_left)
     return _expand_rows(work, parent, child, frame, levels_left)
+
+
+@routine
+def _expand_columns(work: Workspace, parent: Any, child: Any, frame: Any, levels_left: int) -> int:
+    siblings, words = work.children[parent.first_child : parent.next_child], signed(parent.words)
+    if frame.first_child + len(siblings) > len(work.children):
+        return NO_ROOM
+    if not bitsets.claim(work, frame, len(siblings), words, 1):
+        return NO_ROOM
+    bitsets.count_common(work.columns, parent, child.link, work.bit_counts[: child.link])
+    rows, kept = bitsets.start(parent, child.link), 0
+    for sibling in siblings:
+        if _adopt(work, frame, child, sibling.item, work.bit_counts[sibling.link], kept + 1):
+            kept += 1
+            if levels_left > 1:
+                item = bitsets.start(parent, sibling.link)
+                bitsets.intersect(work.columns, rows, item, bitsets.start(frame, kept), words)
+    frame.end_word = bitsets.start(frame, kept + 1)
+    return len(siblings) * (1 + words // 8)
 
 
 @routine
 def _expand_masks(work: Workspace, parent: Any, child: Any, frame: Any, levels_left: int) -> int:
     if frame.first_child + MAX_MASK_ITEMS > len(work.children):
-        return -1
+        return NO_ROOM
     if not masks.project(work, parent, child, frame):
-        return -1
+        return NO_ROOM
     keep = 0
     for sibling in work.children[parent.first_child : parent.next_child]:
-        support = work.bit_counts[sibling.link]
-        if support >= work.cursor[0].min_count and _adopt(
-            work, frame, child, sibling.item, support, sibling.link
-        ):
+        if _adopt(work, frame, child, sibling.item, work.bit_counts[sibling.link], sibling.link):
             keep |= 1 << sibling.link
     if levels_left > 1 and keep & (keep - 1):
         masks.merge(work, frame, keep)
@@ -72,14 +91,36 @@ def _expand_rows(work: Workspace, parent: Any, child: Any, frame: Any, levels_le
         for item in candidates:
             _adopt(work, frame, child, item, work.counts[item], 0)
     flat.clear_counts(work, size, child.item)
-    width = frame.end_child - frame.first_child
-    if fits and levels_left > 1 and width > 1:
-        if width <= MAX_MASK_ITEMS:
-            fits = masks.build(work, frame, size, rows, weighted)
-        else:
-            frame.form = TREE
-            fits = fptree.build(work, frame, size, rows, weighted)
-    return size if fits else -1
+    if fits and levels_left > 1 and frame.end_child - frame.first_child > 1:
+        fits = _build(work, frame, size, rows, weighted)
+    return size if fits else NO_ROOM
+
+
+@routine
+def _build(work: Workspace, frame: Any, size: int, rows: int, weighted: bool) -> bool:
+    """Give the projection the form that suits it. Returns whether there was room."""
+    children, min_count = (
+        work.children[frame.first_child : frame.end_child],
+        work.cursor[0].min_count,
+    )
+    occurrences, fits = 0, True
+    for place in range(len(children)):
+        children[place].link = work.number_of[children[place].item] = place + 1
+        occurrences += children[place].support
+    if len(children) <= MAX_MASK_ITEMS:
+        fits = masks.build(work, frame, size, rows, weighted)
+        suits_columns = bitsets.beat_masks(rows, frame.end_mask - frame.first_mask, min_count)
+    else:
+        suits_columns = bitsets.beat_lists(rows, len(children), occurrences, min_count)
+    words, may_claim = bitsets.words_for(rows), suits_columns and not weighted
+    if may_claim and bitsets.claim(work, frame, len(children), words, bitsets.LEVELS):
+        bitsets.fill(work, frame, size)
+    elif len(children) > MAX_MASK_ITEMS:
+        frame.form = TREE
+        fits = fptree.build(work, frame, size, rows, occurrences, weighted)
+    for child in children:
+        work.number_of[child.item] = 0
+    return fits
 
 
 @routine
@@ -100,7 +141,9 @@ def _count_weighted(work: Workspace, size: int, min_count: int) -> int:
 
 @routine
 def _adopt(work: Workspace, frame: Any, node: Any, item: int, support: int, link: int) -> bool:
-    """Make a frequent item a perfect extension of the node, or its child. Returns the latter."""
+    """Make an item that is frequent a perfect extension, or a child. Returns the latter."""
+    if support < work.cursor[0].min_count:
+        return False
     if support == node.support and frame.perfect < MAX_PERFECT:
         work.perfect[frame.perfect] = item
         frame.perfect += 1
@@ -166,7 +209,7 @@ def advance(
     cursor = work.cursor[0]
     while paths.find_next(work, start, stop):
         depth = cursor.depth
-        if effort <= 0 or depth == MAX_DEPTH or work.found_offsets[cursor.found] >= batch_items:
+        if paths.should_pause(work, batch_items, effort):
             return PAUSED
         parent = work.frames[depth]
         child = work.children[parent.next_child]
@@ -175,7 +218,7 @@ def advance(
             parent.next_child += 1
             continue
         cost = _expand(work, depth)
-        if cost < 0:
+        if cost == NO_ROOM:
             return OUT_OF_ROOM
         if not paths.precedes(work.path[: depth + 1], start):
             _emit(work, depth + 1, work.frames[depth + 1].perfect, child.support)

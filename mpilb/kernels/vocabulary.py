@@ -7,6 +7,7 @@ import numpy as np
 from mpilb.kernels.hashing import hash_bytes
 from mpilb.kernels.jit import Bytes, In, Int32s, Int64s, UInt32s, UInt64s, kernel, routine
 from mpilb.kernels.machine import index, load_word, low_bits, prefetch, scatter, signed
+from mpilb.kernels.strings import same_bytes
 
 _INLINE_BYTES = 7
 _HASHED = np.uint64(0xFF << 56)
@@ -43,20 +44,14 @@ def empty_vocabulary(most_names: int, most_bytes: int) -> Vocabulary:
 def _key_of(text: Bytes, start: int, length: int) -> np.uint64:
     if length <= _INLINE_BYTES:
         return load_word(text, start) & np.uint64(low_bits(8 * length)) | np.uint64(length << 56)
-    return hash_bytes(text, start, length) | _HASHED
+    return hash_bytes(text, start, length, np.uint64(0)) | _HASHED
 
 
 @routine
 def _spells(vocabulary: Vocabulary, name: int, text: Bytes, start: int, length: int) -> bool:
-    """Compare with a long name, word by word. The last two words may overlap."""
     known = signed(vocabulary.offsets[index(name)])
-    if vocabulary.offsets[index(name + 1)] - known != length:
-        return False
-    for at in range(0, length - 8, 8):
-        if load_word(vocabulary.text, known + at) != load_word(text, start + at):
-            return False
-    last = length - 8
-    return bool(load_word(vocabulary.text, known + last) == load_word(text, start + last))
+    known_length = vocabulary.offsets[index(name + 1)] - known
+    return bool(known_length == length and same_bytes(vocabulary.text, known, text, start, length))
 
 
 @routine

@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from mpilb.kernels.jit import Array, Bytes, Elements, Int32s, Int64s, Ranks, UInt32s
+from mpilb.kernels.jit import Array, Elements, Int32s, Int64s, Ranks, UInt32s
 from mpilb.kernels.machine import LANES
 
 MAX_DEPTH = 128
@@ -36,10 +36,13 @@ FRAME = record(
     first_mask=np.int64,
     end_mask=np.int64,
     end_node=np.int64,
+    first_word=np.int64,
+    end_word=np.int64,
+    words=np.int64,  # in each of its columns
     perfect=np.int64,
 )
 # By the form of its parent's database, a child's link is the start of its occurrences, the head of
-# its chain of tree nodes, or its bit.
+# its chain of tree nodes, its bit, or the number of its column.
 CHILD = record(item=np.uint32, support=np.uint32, link=np.uint32)
 NODE = record(item=np.uint32, weight=np.uint32, parent=np.uint32, same_item=np.uint32)
 MASK = record(bits=np.int64, weight=np.int64)
@@ -67,17 +70,17 @@ class Workspace(NamedTuple):
     children: Children
     nodes: Nodes  # node 0 is the root of every tree
     masks: Masks
+    columns: Int64s
 
     rows: Ranks  # the root's database
     occurrences: UInt32s  # for each of its children, where that item's prefixes start
 
     projection: Ranks  # rows in transit, from a parent's database to a child's
     weights: UInt32s
-    counts: UInt32s  # by rank; this and the next two are all zeros between uses
-    bit_of: Bytes
-    child_of: UInt32s
+    counts: UInt32s  # by rank; this and the next are all zeros between uses
+    number_of: UInt32s  # a child's place among its siblings, from 1
     candidates: UInt32s
-    bit_counts: Int64s
+    bit_counts: UInt32s  # by bit, or by column
     lookup: UInt32s  # a cache of where equal masks or nodes are; a stale entry only costs a merge
 
     label_of: UInt32s  # by rank, what to write for an item
@@ -100,17 +103,17 @@ def allocate(
         perfect=np.zeros(MAX_PERFECT, np.uint32),
         frames=np.zeros(MAX_DEPTH + 2, FRAME),
         children=np.empty(ranks + stack_bytes // CHILD.itemsize, CHILD),
-        nodes=np.empty(5 * stack_bytes // NODE.itemsize + 1, NODE),
+        nodes=np.empty(4 * stack_bytes // NODE.itemsize + 1, NODE),
         masks=np.empty(2 * stack_bytes // MASK.itemsize + 1, MASK),
+        columns=np.empty(stack_bytes // 8, np.int64),
         rows=np.empty(capacity + LANES, rank_type),
         occurrences=np.empty(capacity, np.uint32),
         projection=np.empty(capacity + LANES, rank_type),
         weights=np.empty(capacity // 2 + 1, np.uint32),
         counts=np.zeros(ranks, np.uint32),
-        bit_of=np.zeros(ranks, np.uint8),
-        child_of=np.zeros(ranks, np.uint32),
+        number_of=np.zeros(ranks, np.uint32),
         candidates=np.empty(ranks, np.uint32),
-        bit_counts=np.zeros(MAX_MASK_ITEMS + 1, np.int64),
+        bit_counts=np.zeros(max(ranks, 64), np.uint32),
         lookup=np.zeros(1 << LOOKUP_BITS, np.uint32),
         label_of=label_of,
         found_offsets=np.zeros(batch_items + (2 << MAX_PERFECT), np.int32),

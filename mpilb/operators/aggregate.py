@@ -8,16 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpilb.channels.files import ShardFile, ShardWriter
+from mpilb.arrays.batches import by_position, column_of, empty, key_of
+from mpilb.arrays.columns import canonical, take
+from mpilb.channels.files import ShardWriter
 from mpilb.errors import InputError
 from mpilb.formats.numbering import encode
 from mpilb.memory import MB
-from mpilb.operators.partition import column_of, hash_partition
+from mpilb.operators import spill
+from mpilb.operators.partition import hash_partition
 from mpilb.unit import current_unit
 
 _LEAST_PENDING_BYTES = 4 * MB
 _WORKING_FACTOR = 12  # grouping takes up to this many times the size of its input
-_SPILL_PARTITIONS = 32
 _MOST_ENCODED_BYTES = 1024 * MB
 
 
@@ -62,7 +64,7 @@ class Aggregation:
 
     def select(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Make each row a group of one."""
-        keys = {key: column_of(batch, key) for key in self.keys}
+        keys = {key: key_of(batch, key) for key in self.keys}
         values = {name: reduction.values(batch) for name, reduction in self.reductions.items()}
         return pa.record_batch(keys | values)
 
@@ -77,7 +79,7 @@ class Aggregation:
             return None
         counts = np.zeros(len(column.dictionary), np.int64)
         np.add.at(counts, column.indices.to_numpy(), 1)
-        groups = {key: column.dictionary} | dict.fromkeys(self.reductions, counts)
+        groups = {key: canonical(column.dictionary)} | dict.fromkeys(self.reductions, counts)
         return (
             pa.record_batch(groups) if counts.all() else pa.record_batch(groups).filter(counts > 0)
         )
@@ -85,30 +87,55 @@ class Aggregation:
     def merge(self, batches: list[pa.RecordBatch]) -> pa.Table:
         table = pa.concat_tables(map(pa.table, batches), promote_options="permissive")
         sums = [name for name, each in self.reductions.items() if each.function == "sum"]
-        risky = {name: table[name].type for name in sums if _may_overflow(table[name])}
-        table = _cast(table, dict.fromkeys(risky, pa.decimal128(38)))
+        risky = {name: kinds for name in sums if (kinds := _sum_types(name, table[name]))}
+        table = _cast(table, {name: wide for name, (wide, _) in risky.items()})
         key, names = table[0], None
         if key.type == pa.string() and not key.null_count and key.nbytes < _MOST_ENCODED_BYTES:
             codes, names = encode(key)
             table = table.set_column(0, self.keys[0], codes)
-        functions = [(name, reduction.function) for name, reduction in self.reductions.items()]
-        merged = table.group_by(list(self.keys), use_threads=False).aggregate(functions)
+        table = by_position(table)
+        keys, values = table.column_names[: len(self.keys)], table.column_names[len(self.keys) :]
+        functions = [
+            *zip(values, (each.function for each in self.reductions.values()), strict=True)
+        ]
+        merged = table.group_by(keys, use_threads=False).aggregate(functions)
         merged = merged.rename_columns([*self.keys, *self.reductions])
         if names is not None:
-            merged = merged.set_column(0, self.keys[0], names.take(merged[0]))
-        try:
-            return _cast(merged, risky)
-        except pa.ArrowInvalid:
-            advice = "Cast its column to a decimal or a float."
-            raise InputError(f"the sum '{', '.join(risky)}' passes 64 bits. {advice}") from None
+            merged = merged.set_column(0, self.keys[0], take(names, merged[0].to_numpy()))
+        for name, (_, kind) in risky.items():
+            try:
+                merged = _cast(merged, {name: kind})
+            except pa.ArrowInvalid:
+                raise _too_large(name, kind) from None
+        return merged
 
 
-def _may_overflow(column: pa.ChunkedArray) -> bool:
-    """Arrow's sums of integers wrap around in silence."""
-    if column.type not in (pa.int64(), pa.uint64()):
-        return False
+def _sum_types(name: str, column: pa.ChunkedArray) -> tuple[pa.DataType, pa.DataType] | None:
+    """The type to add a column up in, and that of its sums, if its own will not do.
+
+    Arrow's sums of integers and decimals wrap around in silence.
+    """
+    kind = column.type
+    if pa.types.is_decimal(kind):
+        wide, own = pa.decimal256(76, kind.scale), pa.decimal128(38, kind.scale)
+        if kind.bit_width < own.bit_width:
+            return own, own
+        limit = 10 ** ((38 if kind.bit_width == own.bit_width else 76) - kind.scale)
+    elif kind in (pa.int64(), pa.uint64()):
+        wide, own, limit = pa.decimal128(38), kind, 2**63
+    else:
+        return None
     largest = max(abs(end or 0) for end in pc.min_max(column).as_py().values())
-    return bool(largest * len(column) >= 2**63)
+    if largest * len(column) < limit:
+        return None
+    if kind.bit_width == wide.bit_width:
+        raise _too_large(name, kind)
+    return wide, own
+
+
+def _too_large(name: str, kind: pa.DataType) -> InputError:
+    advice = "Cast its column to a wider decimal or a float."
+    return InputError(f"the sum '{name}' passes the {kind.bit_width} bits of {kind}. {advice}")
 
 
 def _cast(table: pa.Table, types: Mapping[str, pa.DataType]) -> pa.Table:
@@ -146,10 +173,9 @@ class Aggregator:
             return
         self._write_out()
         self._spill.close()
-        file = ShardFile(self._path)
-        for partition in range(_SPILL_PARTITIONS):
+        for partition in range(spill.PARTS):
             inner = Aggregator(self._aggregation, self._level + 1)
-            for batch in file.batches(partition):
+            for batch in self._spill.file.batches(partition):
                 inner.add(batch)
             yield from inner.finish()
         self._path.unlink()
@@ -157,14 +183,14 @@ class Aggregator:
     def _merge(self) -> None:
         if self._batches:
             table = self._aggregation.merge(self._batches).combine_chunks()
-            self._batches = table.to_batches() or [pa.RecordBatch.from_pylist([], table.schema)]
+            self._batches = table.to_batches() or [empty(table.schema)]
             self._size_bytes = table.nbytes
 
     def _write_out(self) -> None:
         self._spill = self._spill or ShardWriter(self._path)
         keys = self._aggregation.keys
         for batch in self._batches:
-            self._spill.write(hash_partition(batch, keys, _SPILL_PARTITIONS, self._level))
+            self._spill.write(hash_partition(batch, keys, spill.PARTS, self._level))
         self._batches, self._size_bytes = [], 0
 
 

@@ -4,25 +4,27 @@ What does not fit in memory is spread over files by another hash, or where that 
 with one key, taken in several loads. Either way the rows that come out are the same.
 """
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from mpilb.channels.files import ShardFile, ShardWriter
+from mpilb.arrays.batches import coalesced
 from mpilb.memory import MB
-from mpilb.operators.join_index import Index, IndexCache, Matches, index_bytes, loads
-from mpilb.operators.join_spec import SIDES, JoinSpec, Partners
+from mpilb.operators import spill
+from mpilb.operators.join_index import Index, IndexCache, index_bytes, loads
+from mpilb.operators.join_spec import JoinSpec
+from mpilb.operators.key_table import Matches
 from mpilb.operators.keys import partition_by_key
 from mpilb.unit import Unit
 
 ALL_ROWS = range(2**62)
 _RESERVE_BYTES = 72 * MB  # for the batches of the probe side and of the output
 _LEAST_ROOM_BYTES = 8 * MB
-_SPILL_PARTITIONS, _MOST_SPILL_LEVELS = 32, 2
+_MOST_SPILL_LEVELS = 2
 _PROBE_BATCH_BYTES = 2 * MB
 _LEAST_ROWS_TO_DIVIDE = 500_000
 
@@ -34,6 +36,10 @@ class Rows(NamedTuple):
     size_bytes: int
     chunks: int = 1
     cache_key: Any = None  # names these rows among the units of a stage
+
+    @classmethod
+    def of(cls, batches: spill.Batches) -> "Rows":
+        return cls(lambda _chunk: batches, batches.size_bytes)
 
 
 class Work(NamedTuple):
@@ -65,7 +71,7 @@ class Joiner:
         cached = self.cache.take(build.cache_key, build.chunks)
         index, held = cached or (Index(self._spec.keys[work.build]), 0)
         del cached
-        room_bytes = self._room(0 if held == build.chunks else build.size_bytes)
+        room_bytes = self._room(index.loose_bytes if held == build.chunks else build.size_bytes)
         earlier: list[np.ndarray] = []  # which probe rows have matched in earlier loads
         for number, (load, is_last) in enumerate(loads(build.read(held), room_bytes)):
             is_only = is_last and not number
@@ -81,26 +87,21 @@ class Joiner:
             index = Index(self._spec.keys[work.build])
 
     def _room(self, size_bytes: int) -> int:
-        wanted = index_bytes(size_bytes // 8, size_bytes)
+        wanted = index_bytes(size_bytes // 8, size_bytes)  # as if each row were one word
         while (room := self._unit.free_bytes() - _RESERVE_BYTES) < wanted:
             if not self.cache.drop_oldest():
                 break
         return max(room, _LEAST_ROOM_BYTES)
 
     def _spill(self, sides: Sequence[Rows], work: Work, level: int) -> Iterator[pa.RecordBatch]:
-        paths = [self._unit.spill_path() for _ in SIDES]
-        for side, path in zip(SIDES, paths, strict=True):
-            writer = ShardWriter(path)
-            for batch in _merged(sides[side].read(0)):
-                keys = self._spec.keys[side]
-                writer.write(partition_by_key(batch, keys, _SPILL_PARTITIONS, seed=level + 2))
-            writer.close()
-        files = [ShardFile(path) for path in paths]
-        for number in range(_SPILL_PARTITIONS):
-            parts = [Rows(partial(_read_spilled, f, number), f.size_bytes(number)) for f in files]
-            yield from self.join(parts, work, level + 1)
-        for path in paths:
-            path.unlink()
+        with contextlib.ExitStack() as files:
+            cuts = []
+            for rows, keys in zip(sides, self._spec.keys, strict=True):
+                batches = coalesced(rows.read(0), _PROBE_BATCH_BYTES)
+                rounds = (partition_by_key(each, keys, spill.PARTS, level + 2) for each in batches)
+                cuts.append(files.enter_context(spill.spilled(self._unit.spill_path(), rounds)))
+            for parts in zip(*cuts, strict=True):
+                yield from self.join(list(map(Rows.of, parts)), work, level + 1)
 
     def _probe(
         self,
@@ -118,7 +119,7 @@ class Joiner:
             matches, done = index.look_up(batch, spec.keys[side]), None
             runs = index.pairs(batch, matches) if work.pairs else ()
             for rows, partners, next_row in runs:
-                yield spec.paired(side, rows, Partners(index.rows, pa.array(partners)))
+                yield spec.paired(side, rows, partners)
                 if may_divide and next_row and self._unit.pieces_wanted:
                     row_count = probe.size_bytes * len(batch) // max(batch.nbytes, 1)
                     if self._divide(work, first, matches, next_row, row_count, len(index)):
@@ -170,28 +171,10 @@ class Joiner:
         return True
 
 
-def _read_spilled(file: ShardFile, partition: int, chunk: int) -> Iterable[pa.RecordBatch]:
-    return file.batches(partition)
-
-
-def _merged(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Batches that are large enough to be worth their overhead."""
-    small: list[pa.RecordBatch] = []
-    size_bytes = 0
-    for batch in batches:
-        small.append(batch)
-        size_bytes += batch.nbytes
-        if size_bytes >= _PROBE_BATCH_BYTES:
-            yield pa.concat_batches(small) if len(small) > 1 else batch
-            small, size_bytes = [], 0
-    if small:
-        yield pa.concat_batches(small)
-
-
 def _within(batches: Iterable[pa.RecordBatch], rows: range) -> Iterator[tuple[int, pa.RecordBatch]]:
     """These rows, in batches, each with the number of its first."""
     first = 0
-    for batch in _merged(batches):
+    for batch in coalesced(batches, _PROBE_BATCH_BYTES):
         if part := batch[max(rows.start - first, 0) : min(rows.stop - first, len(batch))]:
             yield max(first, rows.start), part
         first += len(batch)

@@ -8,16 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpilb import kernels
+from mpilb.arrays.batches import combined, take_rows
+from mpilb.arrays.types import has_offsets
 from mpilb.memory import MB
+from mpilb.operators.join_spec import Partners
+from mpilb.operators.key_table import KeyTable, Matches, Run
 from mpilb.operators.key_types import KeyColumn
 from mpilb.operators.keys import encode_keys
 
 MOST_INDEX_BYTES = 1536 * MB  # of rows, since a column of strings has 32-bit offsets
-_SLOTS_PER_ROW, _LEAST_SLOTS_PER_ROW = 2, 1.3
-_MOST_PLACES_PER_ROW = 8
 _BYTES_PER_ROW = 52  # slots, a link, a word and a mark
 _BATCH_BYTES, _MOST_BATCH_BYTES = 4 * MB, 32 * MB
+_MOST_SPAN_PER_ROW = 2
 
 
 def index_bytes(rows: int, size_bytes: int) -> int:
@@ -25,110 +27,110 @@ def index_bytes(rows: int, size_bytes: int) -> int:
     return 2 * size_bytes + _BYTES_PER_ROW * rows
 
 
-class Matches(NamedTuple):
-    """For each probe row: the last of its matches, and how many it has."""
-
-    last_rows: np.ndarray
-    counts: np.ndarray
-    most: int
+class Pairs(NamedTuple):
+    rows: pa.RecordBatch  # of the probe side
+    partners: Partners
+    next_row: int | None  # in the probe batch, unless these end among one row's matches
 
 
 class Index:
-    """Unique whole numbers that lie close together, as ids do, are their own places in an array.
-    Other keys go into a hash table."""
+    """The rows stay in the batches that they came in, which may be mapped files that the host's
+    workers share, for as long as the probes come in much the same order as they do."""
 
     def __init__(self, keys: Sequence[KeyColumn]) -> None:
-        self.rows = pa.record_batch({})
         self._key_columns = keys
-        self._places: np.ndarray | None = None
-        self._slots = np.zeros(1, kernels.joining.SLOT)
-        self._earlier = np.empty(0, np.int32)
+        self._rows = pa.table({})
+        self._table = KeyTable()
+        self._row_bytes = 0, 0
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self._rows)
+
+    @property
+    def loose_bytes(self) -> int:
+        """Of the columns that may yet have to be copied into one piece."""
+        return sum(column.nbytes for column in self._rows if column.num_chunks > 1)
 
     def extend(self, batches: list[pa.RecordBatch]) -> None:
         """Takes the batches out of the list, so that their memory is free as soon as it can be."""
-        first = len(self)
         if not any(batches):
             return
-        self.rows = pa.concat_batches([self.rows, *batches] if first else batches)
+        self._rows = pa.Table.from_batches([*self._rows.to_batches(), *filter(len, batches)])
         batches.clear()
-        count = len(self.rows)
-        self._keys = encode_keys(self.rows, self._key_columns)
-        self._row_bytes = _row_bytes(self.rows)
-        self._places = None if first else self._place_directly()
-        if self._places is not None:
-            return
-        if count * _LEAST_SLOTS_PER_ROW >= len(self._slots):
-            self._slots, first = np.empty(_SLOTS_PER_ROW * count + 1, kernels.joining.SLOT), 0
-            self._slots.view(np.uint8).fill(0)  # Pages that are read first are faulted in twice.
-        self._earlier = np.concatenate([self._earlier[:first], np.empty(count - first, np.int32)])
-        kernels.joining.insert(self._slots, self._earlier, *self._keys, first)
-
-    def _place_directly(self) -> np.ndarray | None:
-        words, valid, offsets, _ = self._keys
-        self._least, most = int(words.view(np.int64).min()), int(words.view(np.int64).max())
-        if len(valid) or len(offsets) or most - self._least >= _MOST_PLACES_PER_ROW * len(words):
-            return None
-        places = np.full(most - self._least + 1, 0, np.int32)
-        return places if kernels.joining.place_directly(places, words, self._least) else None
+        names = list(dict.fromkeys(key.name for key in self._key_columns))
+        self._combine(names)
+        self._row_bytes = _row_bytes(self._rows)
+        self._table.extend(encode_keys(combined(self._rows.select(names)), self._key_columns))
 
     def look_up(self, batch: pa.RecordBatch, columns: Sequence[KeyColumn]) -> Matches:
-        joining, keys = kernels.joining, encode_keys(batch, columns)
-        last_rows, counts = found = np.empty((2, len(batch)), np.int32)
-        if self._places is not None:
-            most = joining.look_up_directly(self._places, self._least, *keys[:2], *found)
-        else:
-            known = self._keys if len(self) else keys
-            most = joining.look_up(self._slots, known.offsets, known.text, *keys, *found)
-        return Matches(last_rows, counts, most)
+        return self._table.look_up(encode_keys(batch, columns))
 
-    def pairs(
-        self, batch: pa.RecordBatch, matches: Matches
-    ) -> Iterator[tuple[pa.RecordBatch, np.ndarray, int | None]]:
-        """Bounded runs of probe rows and of their partners' numbers. With each comes the number of
-        the probe row that is next, unless the run ends among one row's matches."""
-        if not matches.most:
+    def pairs(self, batch: pa.RecordBatch, matches: Matches) -> Iterator[Pairs]:
+        """In runs of a bounded size."""
+        if not (most := matches.counts.max(initial=0)):
             return
-        sizes = zip(self._row_bytes, _row_bytes(batch), strict=True)
+        sizes = zip(self._row_bytes, _row_bytes(pa.table(batch)), strict=True)
         usual, widest = (max(build + probe, 1) for build, probe in sizes)
         room = max(min(_BATCH_BYTES // usual, _MOST_BATCH_BYTES // widest), 1)
-        if matches.most == 1 and matches.counts.all():  # as with a foreign key
-            for row in range(0, len(batch), room):
-                end = min(row + room, len(batch))
-                yield batch[row:end], matches.last_rows[row:end], end
-            return
-        row, match = 0, kernels.joining.NO_ROW
-        while row < len(batch):
-            probe_rows, build_rows = np.empty((2, room), np.int32)
-            count, row, match = kernels.joining.list_pairs(
-                self._earlier, *matches[:2], row, match, probe_rows, build_rows
-            )
-            between_rows = match == kernels.joining.NO_ROW
-            probes = pc.take(batch, probe_rows[:count], boundscheck=False)
-            yield probes, build_rows[:count], row if between_rows else None
+        runs = _single_pairs(matches, room) if most == 1 else self._table.pairs(matches, room)
+        for probe_rows, build_rows, next_row in runs:
+            if len(build_rows):
+                first, end = probe_rows[0], probe_rows[-1] + 1
+                is_whole = most == 1 and end - first == len(probe_rows)  # as with a foreign key
+                rows = batch[first:end] if is_whole else take_rows(batch, probe_rows)
+                yield Pairs(rows, self._partners(build_rows), next_row)
 
     def with_marks(self, marks: np.ndarray) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
         """The rows in bounded runs, given marks on the last row of each key that has matched."""
-        if self._places is None:
-            kernels.joining.spread_marks(self._earlier, marks.view(np.uint8))
-        step = _BATCH_BYTES // max(self._row_bytes[0], 1) + 1 if len(self) else 1
+        self._table.spread(marks)
+        step = _BATCH_BYTES // max(self._row_bytes[0], 1) + 1
         for row in range(0, len(self), step):
-            yield self.rows[row : row + step], marks[row : row + step]
+            yield combined(self._rows.slice(row, step)), marks[row : row + step]
+
+    def _partners(self, numbers: np.ndarray) -> Partners:
+        if any(column.num_chunks > 1 for column in self._rows):
+            first, last = int(numbers.min()), int(numbers.max())
+            if last - first < _MOST_SPAN_PER_ROW * len(numbers):
+                return Partners(combined(self._rows[first : last + 1]), numbers - first)
+            self._combine(self._rows.column_names)
+        return Partners(combined(self._rows), numbers)
+
+    def _combine(self, names: Iterable[str]) -> None:
+        for name in names:
+            number = self._rows.schema.get_field_index(name)
+            [column] = combined(self._rows.select([number]))
+            self._rows = self._rows.set_column(number, self._rows.field(number), column)
 
 
-def _row_bytes(batch: pa.RecordBatch) -> tuple[int, int]:
-    """The mean size of a row, and about the largest."""
-    usual = widest = batch.nbytes // max(len(batch), 1)
-    for column in batch.columns:
-        kind = column.type
-        if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-            element_bytes = column.values.nbytes // max(len(column.values), 1) + 1
-            widest += element_bytes * (pc.max(column.value_lengths()).as_py() or 0)
-        elif kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
-            widest += pc.max(pc.binary_length(column)).as_py() or 0
+def _single_pairs(matches: Matches, room: int) -> Iterator[Run]:
+    for first in range(0, len(matches.counts), room):
+        end = min(first + room, len(matches.counts))
+        rows, partners = np.arange(first, end, dtype=np.int32), matches.last_rows[first:end]
+        if not (matched := matches.counts[first:end] > 0).all():
+            places = np.flatnonzero(matched)
+            rows, partners = rows.take(places), partners.take(places)
+        yield Run(rows, partners, end)
+
+
+def _row_bytes(rows: pa.Table) -> tuple[int, int]:
+    """The mean size of a row once it is decoded, and about the largest."""
+    usual = widest = rows.nbytes // max(len(rows), 1)
+    for column in rows.columns:
+        if pa.types.is_dictionary(column.type):
+            longest = _longest(pa.chunked_array(chunk.dictionary for chunk in column.chunks))
+            usual, widest = usual + longest, widest + longest
+        else:
+            widest += _longest(column)
     return usual, widest
+
+
+def _longest(column: pa.ChunkedArray) -> int:
+    """About the size of the largest value, where sizes differ."""
+    if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
+        lengths = pc.list_value_length(column)
+        element_bytes = column.nbytes // (pc.sum(lengths).as_py() or 1) + 1
+        return int(element_bytes * (pc.max(lengths).as_py() or 0))
+    return int(has_offsets(column.type) and (pc.max(pc.binary_length(column)).as_py() or 0))
 
 
 def loads(

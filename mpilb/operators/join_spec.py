@@ -3,12 +3,15 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpilb.arrays.columns import take
+from mpilb.arrays.types import plain_type
 from mpilb.errors import InputError
 from mpilb.operators.key_casts import convert
-from mpilb.operators.key_types import KeyColumn, KeyPair, plain_type
+from mpilb.operators.key_types import KeyColumn, KeyPair
 
 How = Literal["inner", "left", "right", "full", "semi", "anti"]
 LEFT, RIGHT = SIDES = 0, 1
@@ -42,7 +45,10 @@ class JoinSpec:
             own = plain_type(schemas[LEFT].field(pair.left.name).type)
             is_cast = pair.left.name in cast_keys or how in ("right", "full")
             kind = pair.common_type if is_cast else own
-            column = Column(pa.field(pair.left.name, kind), (pair.left.name, pair.right.name))
+            names = pair.left.name, pair.right.name
+            nullable = is_cast or schemas[LEFT].field(pair.left.name).nullable
+            nullable |= pair.left.value_type != own
+            column = Column(pa.field(pair.left.name, kind, nullable), names)
             self.columns.setdefault(pair.left.name, column)
         self._key_names = list(self.columns)
         for side in SIDES if self.has_pairs else [LEFT]:
@@ -55,7 +61,9 @@ class JoinSpec:
                 while name in self.columns:
                     name += "_right"
                 sources = (field.name, None) if side == LEFT else (None, field.name)
-                self.columns[name] = Column(pa.field(name, plain_type(field.type)), sources)
+                nullable = field.nullable or (how in _KEEPS_UNMATCHED[1 - side] and self.has_pairs)
+                kind = plain_type(field.type)
+                self.columns[name] = Column(pa.field(name, kind, nullable), sources)
 
     @property
     def schema(self) -> pa.Schema:
@@ -65,6 +73,14 @@ class JoinSpec:
         """Keep the keys and these columns of the result."""
         wanted = {*self._key_names, *names}
         self.columns = {name: column for name, column in self.columns.items() if name in wanted}
+
+    def carry_encoded(self, side: int, schema: pa.Schema) -> None:
+        """Let a side's columns keep the dictionaries that they have in this schema."""
+        for name, (field, sources) in self.columns.items():
+            if name not in self._key_names and sources[side]:
+                kind = schema.field(sources[side]).type
+                if pa.types.is_dictionary(kind):
+                    self.columns[name] = Column(field.with_type(kind), sources)
 
     def needs(self, side: int) -> list[str]:
         """The columns to read from a side."""
@@ -115,29 +131,16 @@ class Partners(NamedTuple):
     """Rows of the build side, of which only the columns that are asked for are copied."""
 
     rows: pa.RecordBatch
-    numbers: pa.Array
+    numbers: np.ndarray
 
     def type_of(self, name: str | None) -> pa.DataType:
         return self.rows.schema.field(name).type
 
     def take(self, name: str | None) -> pa.Array:
-        return pc.take(self.rows[name], self.numbers, boundscheck=False)
+        return take(self.rows[name], self.numbers)
 
 
 def check_how(how: How) -> How:
     if how not in get_args(How):
         raise InputError(f"--how must be one of {', '.join(get_args(How))}, not '{how}'")
     return how
-
-
-def decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Without dictionaries or runs, which would be copied whole into every partition."""
-    for number, field in enumerate(batch.schema):
-        if field.type != (kind := plain_type(field.type)):
-            column = batch.column(number)
-            column = (
-                pc.run_end_decode(column) if pa.types.is_run_end_encoded(field.type) else column
-            )
-            column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-            batch = batch.set_column(number, field.name, column.cast(kind))
-    return batch

@@ -5,8 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from mpilb.arrays.types import is_text
 from mpilb.errors import InputError
-from mpilb.operators.key_types import KeyColumn, is_text
+from mpilb.operators.key_types import KeyColumn
 
 _HEX = np.frombuffer(bytes(range(256)).hex().encode(), "S2")
 _ANY_NUMBER = pa.decimal256(76, 38)
@@ -82,6 +83,8 @@ def _spelled(column: pa.Array) -> pa.Array:
 
 
 def _parsed(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    if types.is_integer(kind) and pc.all(pc.ascii_is_decimal(text)).as_py():
+        return text.cast(kind)
     text = pc.utf8_trim_whitespace(text.cast(pa.string()))
     text = pc.if_else(pc.equal(text, ""), None, text)
     if types.is_integer(kind):

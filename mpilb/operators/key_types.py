@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 from pyarrow import types
 
+from mpilb.arrays.types import is_bytes, is_text, plain_type, promoted
 from mpilb.errors import InputError
 from mpilb.formats.database import KEY_MARK
 
@@ -84,22 +85,6 @@ def pair_keys(
     )
 
 
-def plain_type(kind: pa.DataType) -> pa.DataType:
-    """Without the encodings that belong to one batch."""
-    if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
-        return plain_type(kind.value_type)
-    if types.is_struct(kind):
-        return pa.struct([field.with_type(plain_type(field.type)) for field in kind])
-    if types.is_list(kind) or types.is_large_list(kind):
-        field = kind.value_field.with_type(plain_type(kind.value_type))
-        return pa.list_(field) if types.is_list(kind) else pa.large_list(field)
-    return kind
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return bool(types.is_string(kind) or types.is_large_string(kind))
-
-
 def tick_ns(kind: pa.DataType) -> int:
     """The length of a step of a temporal type."""
     if types.is_date(kind):
@@ -118,7 +103,7 @@ def _parsed_as(kind: pa.DataType) -> pa.DataType:
         return pa.time64("ns")
     if types.is_timestamp(kind):
         return pa.timestamp("ns" if kind.unit == "ns" else "us", kind.tz)
-    return pa.string() if _is_bytes(kind) or kind == pa.uuid() or types.is_null(kind) else kind
+    return pa.string() if is_bytes(kind) or kind == pa.uuid() or types.is_null(kind) else kind
 
 
 def _compare(a: pa.DataType, b: pa.DataType) -> tuple[pa.DataType, pa.DataType] | None:
@@ -126,11 +111,11 @@ def _compare(a: pa.DataType, b: pa.DataType) -> tuple[pa.DataType, pa.DataType] 
     if types.is_integer(a) and types.is_integer(b):
         mixed = pa.uint64() in (a, b) and any(map(types.is_signed_integer, (a, b)))
         form = pa.uint64() if pa.uint64() in (a, b) else pa.int64()
-        return form, pa.decimal128(20, 0) if mixed else _promoted(a, b)
+        return form, pa.decimal128(20, 0) if mixed else promoted(a, b)
     if types.is_integer(a) and types.is_floating(b):
         return (a if a == pa.uint64() else pa.int64()), pa.float64()
     if types.is_floating(a) and types.is_floating(b):
-        return pa.float64(), _promoted(a, b)
+        return pa.float64(), promoted(a, b)
     if types.is_decimal(a) and (types.is_decimal(b) or types.is_integer(b)):
         digits, scale = (b.precision - b.scale, b.scale) if types.is_decimal(b) else (20, 0)
         digits, scale = max(digits, a.precision - a.scale), max(scale, a.scale, 0)
@@ -141,16 +126,11 @@ def _compare(a: pa.DataType, b: pa.DataType) -> tuple[pa.DataType, pa.DataType] 
         return coarse, pa.timestamp(fine.unit, zone) if zone else fine
     if a == pa.uuid() and is_text(b):
         return pa.uuid(), b
-    if _is_bytes(a) and _is_bytes(b):
-        return pa.large_binary(), _promoted(a, b)
+    if is_bytes(a) and is_bytes(b):
+        return pa.large_binary(), promoted(a, b)
     if a == b and (a == pa.uuid() or types.is_boolean(a) or types.is_null(a)):
         return a, a
     return None
-
-
-def _is_bytes(kind: pa.DataType) -> bool:
-    binary = types.is_binary, types.is_large_binary, types.is_fixed_size_binary
-    return is_text(kind) or any(test(kind) for test in binary)
 
 
 def _temporal_kind(kind: pa.DataType) -> str:
@@ -161,8 +141,3 @@ def _temporal_kind(kind: pa.DataType) -> str:
 
 def _decimal(digits: int, scale: int) -> pa.DataType:
     return (pa.decimal128 if digits + scale <= 38 else pa.decimal256)(digits + scale, scale)
-
-
-def _promoted(a: pa.DataType, b: pa.DataType) -> pa.DataType:
-    schemas = [pa.schema({"key": kind}) for kind in (a, b)]
-    return pa.unify_schemas(schemas, promote_options="permissive").field(0).type

@@ -5,7 +5,7 @@ that tie there are compared in full, by Arrow.
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +14,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from mpilb import kernels
+from mpilb.arrays.batches import by_position, column_of, concatenate
+from mpilb.arrays.columns import Strings
+from mpilb.arrays.types import is_bytes
 from mpilb.errors import InputError
-from mpilb.operators.partition import column_of
 
 _SIGN, _LAST = np.uint64(1 << 63), np.iinfo(np.uint64).max
 
@@ -51,9 +53,10 @@ class Order:
             places = np.flatnonzero(np.append(same, False) | np.append(False, same))
             tied = rows[places]
             ways = [
-                (n, "descending" if n in self.descending else "ascending") for n in self.columns
+                (str(number), "descending" if name in self.descending else "ascending")
+                for number, name in enumerate(self.columns)
             ]
-            rows[places] = tied[pc.sort_indices(keys.take(tied), ways).to_numpy()]
+            rows[places] = tied[pc.sort_indices(by_position(keys).take(tied), ways).to_numpy()]
         return rows
 
     def cut(self, batch: pa.RecordBatch, bounds: pa.RecordBatch) -> list[NDArray[np.int64]]:
@@ -61,13 +64,6 @@ class Order:
         rows = self.indices(concatenate([self.keys(batch), bounds]))
         edges = [-1, *np.flatnonzero(rows >= batch.num_rows).tolist(), len(rows)]
         return [rows[before + 1 : end] for before, end in itertools.pairwise(edges)]
-
-
-def concatenate(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
-    """A column whose type differs between the batches gets one that holds them all."""
-    table = pa.concat_tables(map(pa.table, batches), promote_options="permissive")
-    columns = [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table]
-    return pa.record_batch(columns, schema=table.schema)
 
 
 def _leading_words(column: pa.Array, descending: bool) -> NDArray[np.uint64]:
@@ -81,19 +77,11 @@ def _leading_words(column: pa.Array, descending: bool) -> NDArray[np.uint64]:
     elif pa.types.is_integer(kind) or (pa.types.is_temporal(kind) and kind.bit_width <= 64):
         numbers = column.view(f"int{kind.bit_width}").fill_null(0).to_numpy()
         words = numbers.astype(np.uint64) ^ _SIGN
-    elif _is_bytes(kind):
-        strings = column.cast(pa.large_binary())
-        _, offsets, text = strings.buffers()
-        starts = np.frombuffer(offsets, np.int64)[strings.offset :]
-        kernels.prefixes.first_words(starts, np.frombuffer(text or b"", np.uint8), words)
+    elif is_bytes(kind):
+        kernels.strings.first_words(*Strings.of(column.cast(pa.large_binary())), words)
         words.byteswap(inplace=True)
     if descending:
         words = ~words
     if column.null_count or pa.types.is_floating(kind):
         words[column.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)] = _LAST
     return words
-
-
-def _is_bytes(kind: pa.DataType) -> bool:
-    varying = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
-    return kind in varying or bool(pa.types.is_fixed_size_binary(kind))

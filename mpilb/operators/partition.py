@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from mpilb import kernels
+from mpilb.arrays.batches import key_of, take_rows
+from mpilb.arrays.columns import Strings, validity
 from mpilb.errors import InputError
 
 
@@ -26,28 +27,20 @@ def split_by_hash(
 ) -> list[pa.RecordBatch]:
     order, ends = np.empty(batch.num_rows, np.uint32), np.zeros(count, np.int64)
     kernels.partitioning.order_by_hash(hashes, order, ends)
-    ordered = pc.take(batch, order, boundscheck=False)
+    ordered = take_rows(batch, order.view(np.int32))
     return [ordered[start:end] for start, end in itertools.pairwise([0, *ends.tolist()])]
 
 
 def hash_rows(batch: pa.RecordBatch, keys: Sequence[str], seed: int = 0) -> NDArray[np.uint64]:
     hashes = np.full(batch.num_rows, seed, np.uint64)
     for key in keys:
-        _add_column(column_of(batch, key), hashes)
+        _add_column(key_of(batch, key), hashes)
     return hashes
-
-
-def column_of(batch: pa.RecordBatch, name: str) -> pa.Array:
-    """A column by name, without a dictionary, since each batch has its own."""
-    if name not in batch.schema.names:
-        raise InputError(f"there is no column '{name}' among {batch.schema.names}")
-    column = batch[name]
-    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
 def _add_column(column: pa.Array, hashes: NDArray[np.uint64]) -> None:
     if column.null_count:
-        valid = column.is_valid().to_numpy(zero_copy_only=False)
+        valid = validity(column)
         if valid.any():
             some = hashes[valid]
             _add_column(column.drop_null(), some)
@@ -65,7 +58,4 @@ def _add_column(column: pa.Array, hashes: NDArray[np.uint64]) -> None:
         return
     if pa.types.is_decimal(column.type):
         column = column.view(pa.binary(column.type.byte_width))
-    strings = column.cast(pa.large_binary())
-    _, offsets, text = strings.buffers()
-    starts = np.frombuffer(offsets, np.int64)[strings.offset :]
-    kernels.partitioning.add_strings(starts, np.frombuffer(text or b"", np.uint8), hashes)
+    kernels.partitioning.add_strings(*Strings.of(column.cast(pa.large_binary())), hashes)

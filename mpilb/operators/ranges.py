@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from mpilb.operators.order import Order, concatenate
+from mpilb.arrays.batches import concatenate, take_rows
+from mpilb.operators.order import Order
 from mpilb.unit import current_unit
 
 _SAMPLE_ROWS = 256
@@ -58,6 +58,6 @@ def by_range(order: Order, batch: pa.RecordBatch, bounds: pa.Table) -> list[list
     if not bounds.num_rows:
         return [[batch]]
     ranges = order.cut(batch, concatenate(bounds.to_batches()))
-    ordered = pc.take(batch, np.concatenate(ranges), boundscheck=False)
+    ordered = take_rows(batch, np.concatenate(ranges))
     edges = itertools.accumulate(map(len, ranges), initial=0)
     return [[ordered[start:end] for start, end in itertools.pairwise(edges)]]

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from mpilb.channels.files import ShardFile, ShardWriter
+from mpilb.arrays.batches import concatenate, take_rows
+from mpilb.channels.files import ShardWriter
 from mpilb.memory import MB
-from mpilb.operators.order import Order, concatenate
+from mpilb.operators.order import Order
 from mpilb.unit import current_unit
 
 _WORKING_FACTOR = 4  # the rows, their copy in one piece, and what later steps make of them
@@ -58,7 +58,7 @@ class _Runs:
 
     def merged(self, step_bytes: int) -> Iterator[pa.RecordBatch]:
         self._writer.close()
-        file, order, first_keys = ShardFile(self._path), self._order, concatenate(self._first_keys)
+        file, order, first_keys = self._writer.file, self._order, concatenate(self._first_keys)
         waiting: list[pa.RecordBatch] = []
         read_bytes = 0
         for block in order.indices(first_keys).tolist():
@@ -103,7 +103,7 @@ def _taken(
     step = size_bytes * len(rows) // (rows.nbytes + 1) + 1
     for start in range(0, len(indices), step):
         current_unit().check()
-        yield pc.take(rows, indices[start : start + step], boundscheck=False)
+        yield take_rows(rows, indices[start : start + step])
 
 
 def _weight(batch: pa.RecordBatch) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpilb.arrays.batches import by_position
 from mpilb.unit import current_unit
 
 
@@ -12,8 +13,9 @@ def first_rows(table: pa.Table, count: int, largest: Sequence[str]) -> pa.Table:
     """Those with the largest values in these columns, or any if there are none."""
     if not largest or not table.num_rows:
         return table[:count]
-    keys = [(name, "descending") for name in largest]
-    return table.take(pc.select_k_unstable(table, count, keys))
+    keys = by_position(table.select(largest))
+    ways = [(name, "descending") for name in keys.column_names]
+    return table.take(pc.select_k_unstable(keys, count, ways))
 
 
 class Top:

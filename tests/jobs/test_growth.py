@@ -105,6 +105,10 @@ def random_baskets(rng, shape):
     if shape == "long":  # as many rows as a word has bits, and one more
         patterns = [rng.sample(range(150), 110) for _ in range(6)]
         return [rng.choice(patterns) for _ in range(rng.choice([63, 64, 65, 80]))]
+    if shape == "distinct":  # too many for one word, and seldom equal
+        return [[i for i in range(11) if rng.random() < 0.6] for _ in range(300)]
+    if shape == "witnessed":  # more items than a mask holds, most of them rare
+        return [[*rng.sample(range(4), 3), *rng.sample(range(4, 75), 2)] for _ in range(220)]
     if shape == "repeated":
         return [rng.sample(range(9), 6) for _ in range(15)] * 12
     # Item 99 meets more of the commoner items than a mask holds.
@@ -115,7 +119,7 @@ def random_baskets(rng, shape):
 @settings(max_examples=60)
 @given(
     seed=st.integers(0, 1000),
-    shape=st.sampled_from(["dense", "equal", "sparse"]),
+    shape=st.sampled_from(["dense", "equal", "sparse", "distinct"]),
     min_count=st.integers(1, 3),
     max_length=st.none() | st.integers(1, 5),
     min_length=st.sampled_from([1, 1, 3, 11]),
@@ -130,10 +134,12 @@ def test_pieces_and_reruns_agree_whatever_the_memory(
     assert found == expected_itemsets(baskets, min_count, **limits)
 
 
-@settings(max_examples=120)
+@settings(max_examples=150)
 @given(
     seed=st.integers(0, 1000),
-    shape=st.sampled_from(["dense", "equal", "sparse", "wide", "long", "repeated"]),
+    shape=st.sampled_from(
+        ["dense", "equal", "sparse", "wide", "long", "repeated", "distinct", "witnessed"]
+    ),
     min_count=st.integers(1, 4),
     mode=st.sampled_from([{"kind": "closed"}, {"kind": "maximal"}, {"top_k": 1}, {"top_k": 4}]),
     limits=st.sampled_from([{}, {}, {"min_length": 2}, {"min_length": 7}, {"max_length": 3}]),
@@ -141,7 +147,7 @@ def test_pieces_and_reruns_agree_whatever_the_memory(
 def test_closed_searches_agree_whatever_the_memory(seed, shape, min_count, mode, limits):
     rng = random.Random(seed)
     baskets = random_baskets(rng, shape)
-    slow_from_disk = shape == "long" or (shape == "wide" and "top_k" in mode)
+    slow_from_disk = shape in ("long", "distinct") or (shape == "wide" and "top_k" in mode)
     small = [400_000] if slow_from_disk else [60_000, 15_000, 3_000]
     found = Mine(baskets, min_count, **mode, **limits).in_pieces(rng, [AMPLE, *small])
     if top_k := mode.get("top_k"):

@@ -37,6 +37,19 @@ def test_cells_come_back_from_csv_trimmed(rows, quote_all):
     assert [*filter(None, split(text.getvalue().encode(), ","))] == [*filter(None, expected)]
 
 
+@given(st.text('aaa ,,""\n\r', max_size=150), st.integers(0, 4), st.sampled_from(", "))
+def test_quotes_are_scanned_alike_in_bulk_and_byte_by_byte(text, state, delimiter):
+    def scan(part, state):
+        return kernels.tokens.scan_quotes(np.frombuffer(part, np.uint8), state, ord(delimiter))
+
+    for data in (text.encode(), b'"a,""\n",bb\n' * 7 + text.encode()):
+        after, ends = state, []
+        for at in range(len(data)):
+            after, _, end = scan(data[at : at + 1], after)
+            ends += [at + 1] * end
+        assert scan(data, state) == (after, min(ends, default=0), max(ends, default=0))
+
+
 def test_a_quote_inside_a_cell_is_a_character():
     assert split(b'5" nail, "a,b" ,c\n', ",") == [[b'5" nail', b"a,b", b"c"]]
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mpilb.operators import join, join_index
+from mpilb.operators import join, join_index, spill
 from mpilb.operators.join import Joiner, Rows, Work
 from mpilb.operators.join_spec import JoinSpec
 from mpilb.operators.key_types import pair_keys
@@ -58,7 +58,7 @@ def test_pieces_and_reruns_agree_whatever_the_memory(tmp_path, seed, how, build)
         for name in ("_RESERVE_BYTES", "_LEAST_ROOM_BYTES", "_LEAST_ROWS_TO_DIVIDE"):
             patch.setattr(join, name, 1)
         patch.setattr(join, "_PROBE_BATCH_BYTES", 300)
-        patch.setattr(join, "_SPILL_PARTITIONS", 3)
+        patch.setattr(spill, "PARTS", 3)
         patch.setattr(join_index, "_BATCH_BYTES", 500)
         found, pieces = Counter(), [Work.of(spec, build)]
         while pieces:
