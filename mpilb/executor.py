@@ -11,7 +11,6 @@ from collections import deque
 
 from mpilb import kernels
 from mpilb.channels.inputs import UnreadableError
-from mpilb.dfs.blocks import BLOCKS
 from mpilb.errors import JobError, MpilbError
 from mpilb.graph import Route
 from mpilb.kernels.cache import compile_once
@@ -27,7 +26,7 @@ from mpilb.messages import (
     Send,
     Unreadable,
 )
-from mpilb.unit import CURRENT, Dropped, JobState, Unit
+from mpilb.unit import Dropped, JobState, Unit
 
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS)
 _NO_ATTEMPT = -1
@@ -91,8 +90,7 @@ class Executor:
 
     def _feed(self, unit: Unit) -> None:
         self._warm.wait()
-        CURRENT.set(unit)
-        if (outcome := self._attempt(unit)) and not unit.dropped:
+        if (outcome := unit.call(self._attempt)) and not unit.dropped:
             unit.job.report(outcome)
 
     def _warm_up(self) -> None:
@@ -103,18 +101,8 @@ class Executor:
         with self._changed:
             self._changed.wait_for(lambda: self._units or self._to_fold)
             unit = self._units[0] if self._units else self._to_fold.popitem()[1]
-        started_s, current, blocks = (
-            time.monotonic(),
-            CURRENT.set(unit),
-            BLOCKS.set(unit.job.blocks),
-        )
-        outcome = None
-        if unit.run.attempt == _NO_ATTEMPT:
-            self._fold(unit)
-        else:
-            outcome = self._attempt(unit)
-        CURRENT.reset(current)
-        BLOCKS.reset(blocks)  # or the job's memory would outlast it
+        started_s = time.monotonic()
+        outcome = unit.call(self._fold if unit.run.attempt == _NO_ATTEMPT else self._attempt)
         with self._changed:
             if unit.run.attempt != _NO_ATTEMPT:
                 self._units.popleft()

@@ -37,6 +37,12 @@ def allocated_memory_bytes(cpus: int | None = None) -> int | None:
     return MB * (_number("SLURM_MEM_PER_NODE") or cpus * _number("SLURM_MEM_PER_CPU")) or None
 
 
+def requeue() -> None:
+    """One task of an array has the array's own id, by which all its tasks would be requeued."""
+    array, task = map(os.environ.get, ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"))
+    scontrol("requeue", f"{array}_{task}" if array and task else os.environ["SLURM_JOB_ID"])
+
+
 def scontrol(*arguments: str) -> str:
     try:
         result = subprocess.run(["scontrol", *arguments], capture_output=True, text=True)

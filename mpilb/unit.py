@@ -5,7 +5,7 @@ import pickle
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from mpilb.channels.inputs import Inputs, Partition
-from mpilb.dfs.blocks import Blocks
+from mpilb.dfs.blocks import BLOCKS, Blocks
 from mpilb.errors import JobError
 from mpilb.graph import Plan
 from mpilb.memory import Budget
@@ -183,6 +183,13 @@ class Unit:
             partial.fold.add(batch)
         partial.producers.update(shard.unit for shard in shards[:most_shards])
         return partial
+
+    def call(self, function: Callable[["Unit"], T]) -> T:
+        """As the current unit, in a context of its own, so that the job's memory ends with it."""
+        context = copy_context()
+        context.run(CURRENT.set, self)
+        context.run(BLOCKS.set, self.job.blocks)
+        return context.run(function, self)
 
     def start(self) -> None:
         self._started_s, self._waited_s = time.monotonic(), self.job.inputs.waited_s

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Join two tables.
 #
-#   sbatch --nodes=3 --exclusive --time=2:00:00 slurm/join.sbatch left.parquet right.parquet --on id -o joined/
+#   sbatch --nodes=3 --exclusive --mem=0 --time=2:00:00 slurm/join.sbatch left.parquet right.parquet --on id -o joined/
 #
 # Ranks and their memory follow the allocation. Two minutes before the time limit the job stops,
 # requeues itself and goes on. `mpilb` has to be on the PATH. See docs/clusters.md.

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mpilb import InputError
+from mpilb import InputError, slurm
 from mpilb.memory import MB
 from mpilb.slurm import allocated_memory_bytes, parse_cpus
 
@@ -17,6 +17,17 @@ def test_cpus_are_expanded(runs):
 def test_other_text_is_refused(text):
     with pytest.raises(InputError, match="SLURM_JOB_CPUS_PER_NODE"):
         parse_cpus(text)
+
+
+def test_one_task_of_an_array_requeues_only_itself(monkeypatch):
+    calls = []
+    monkeypatch.setattr(slurm, "scontrol", lambda *words: calls.append(words))
+    monkeypatch.setenv("SLURM_JOB_ID", "36")
+    slurm.requeue()
+    monkeypatch.setenv("SLURM_ARRAY_JOB_ID", "36")
+    monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "0")
+    slurm.requeue()
+    assert calls == [("requeue", "36"), ("requeue", "36_0")]
 
 
 def test_memory_is_by_node_or_by_cpu(monkeypatch):

@@ -20,7 +20,8 @@ from mpilb.operators.key_types import KeyColumn
 
 # How a site's errors begin, by what the join should do about them.
 REFUSED, BROKEN = "[refused] ", "[broken] "
-KEEPALIVE = [("grpc.keepalive_time_ms", 30_000), ("grpc.http2.max_pings_without_data", 0)]
+# A gRPC server with nothing to send hangs up on more than one ping in five minutes.
+KEEPALIVE = [("grpc.keepalive_time_ms", 310_000), ("grpc.http2.max_pings_without_data", 0)]
 
 
 class Description(Struct):

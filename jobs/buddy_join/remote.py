@@ -23,6 +23,7 @@ from mpilb.operators.key_types import KeyColumn
 SCHEMES = "flight://", "flight+tls://"
 PATIENCE_S = 120.0
 _CLOSE_S = 2.0
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
 _VERDICT = re.compile(r"(\[refused\] |\[broken\] )(.*?)(?:\. Detail:|\. gRPC client|$)", re.DOTALL)
 
 
@@ -122,20 +123,21 @@ class Session(Feed):
 
     def chunks(self, place: _Place | None) -> Iterator[Chunk]:
         number, only = place or _Place(0, only=False)
-        heard_s, pause_s = time.monotonic(), 0.05
+        broken_s, pause_s = 0.0, _FIRST_PAUSE_S
         while True:
             try:
                 for buckets, remaining in self._stream(protocol.Get(self.id, number, only)):
                     rest = None if only else _Place(number + 1, only=False)
                     yield Chunk(buckets, _Place(number, only=True), rest, remaining)
-                    number, heard_s, pause_s = number + 1, time.monotonic(), 0.05
+                    number, broken_s, pause_s = number + 1, 0.0, _FIRST_PAUSE_S
                 return
             except ConnectionError as error:
-                if time.monotonic() - heard_s > PATIENCE_S and pause_s > 1:
+                broken_s = broken_s or time.monotonic()
+                if time.monotonic() - broken_s > PATIENCE_S:
                     raise JobError(f"{self.line.name} has stopped answering: {error}") from None
                 current_unit().check()
                 time.sleep(pause_s)
-                pause_s = min(2 * pause_s, 2.0)
+                pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
     def _stream(self, request: protocol.Get) -> Iterator[tuple[list[pa.RecordBatch], list[int]]]:
         from pyarrow import flight

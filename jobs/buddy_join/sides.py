@@ -13,8 +13,9 @@ from mpilb.arrays.types import plain_schema
 from mpilb.errors import InputError
 from mpilb.formats import postgres, sqlite
 from mpilb.formats.files import StrPath
+from mpilb.formats.matching import match_column
 from mpilb.formats.source import Survey
-from mpilb.formats.tables import Tables, match_column
+from mpilb.formats.tables import Tables
 from mpilb.operators.key_types import KeyColumn
 from mpilb.operators.keys import partition_by_key
 

@@ -24,6 +24,7 @@ from mpilb.jobs.buddy_join.spool import Spool
 MOST_SESSIONS = 16
 MOST_BUCKETS = 100_000
 _EXPIRY_S = 3600.0
+_MOST_VERDICT_CHARACTERS = 500  # gRPC drops a status that passes 8 KB, escaped and sent twice.
 
 
 class _TokenCheck(flight.ServerMiddlewareFactory):  # type: ignore[misc]
@@ -41,16 +42,15 @@ def _answering() -> Iterator[None]:
     """Any other exception would reach the caller with its traceback."""
     try:
         yield
-    except ReadBrokenError as error:
-        raise flight.FlightServerError(protocol.BROKEN + str(error)) from None
+        return
     except MpilbError as error:
-        raise flight.FlightServerError(protocol.REFUSED + str(error)) from None
+        mark = protocol.BROKEN if isinstance(error, ReadBrokenError) else protocol.REFUSED
+        verdict = mark + str(error)
     except (MsgspecError, pa.ArrowException, LookupError, ValueError):
-        raise flight.FlightServerError(protocol.REFUSED + "the request makes no sense") from None
+        verdict = protocol.REFUSED + "the request makes no sense"
     except OSError as error:
-        raise flight.FlightServerError(
-            protocol.REFUSED + f"cannot spool: {error.strerror}"
-        ) from None
+        verdict = protocol.REFUSED + f"cannot spool: {error.strerror}"
+    raise flight.FlightServerError(verdict[:_MOST_VERDICT_CHARACTERS])
 
 
 class SiteServer(flight.FlightServerBase):  # type: ignore[misc]
@@ -149,11 +149,10 @@ def _tagged(spool: Spool, request: protocol.Get) -> Iterator[tuple[pa.RecordBatc
     with _answering():
         number = request.chunk
         while parts := spool.chunk(number):
-            for left, (bucket, batch) in zip(range(len(parts), 0, -1), parts.items(), strict=True):
-                yield (
-                    batch,
-                    msgpack.encode(protocol.Tag(bucket, spool.remaining() if left == 1 else None)),
-                )
+            *_, last = parts
+            for bucket, batch in parts.items():
+                tag = protocol.Tag(bucket, spool.remaining() if bucket == last else None)
+                yield batch, msgpack.encode(tag)
             if request.only:
                 return
             number += 1

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from mpilb import kernels
 from mpilb.arrays.columns import canonical
+from mpilb.arrays.numbering import encode
 from mpilb.arrays.types import is_text
 
 MOST_ITEMS, MOST_NAME_BYTES = 100_000, 65_536
@@ -47,9 +48,9 @@ class Baskets(NamedTuple):
     @classmethod
     def of_pairs(cls, baskets: NDArray[np.int32], items: pa.ChunkedArray, count: int) -> "Baskets":
         """From each item's basket, in any order. The names are tidied."""
-        spelled = items.dictionary_encode("encode").combine_chunks()
-        names = tidy(spelled.dictionary).dictionary_encode()
-        codes = names.indices.fill_null(-1).to_numpy()[spelled.indices.to_numpy()]
+        places, spellings = encode(items)
+        names = tidy(spellings).dictionary_encode()
+        codes = names.indices.fill_null(-1).take(places).to_numpy()
         offsets, grouped = np.zeros(count + 2, np.int32), np.empty_like(codes)
         kernels.recoding.group_codes(baskets, codes, offsets, grouped)
         return cls(offsets[:-1], grouped[: offsets[-1]], names.dictionary)

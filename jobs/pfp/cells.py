@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpilb.api import Tables, current_unit
+from mpilb.arrays.numbering import encode
 from mpilb.arrays.types import is_list
 from mpilb.errors import InputError
 from mpilb.jobs.pfp.baskets import Baskets, tidy
@@ -98,9 +99,8 @@ class Values(Reader):
         if len(columns) == 1 and is_list(columns[0].type):
             lengths = columns[0].value_lengths().fill_null(0).to_numpy()
             offsets = np.concatenate([[0], np.cumsum(lengths)], dtype=np.int32)
-            encoded = columns[0].flatten().cast(self.item_type).dictionary_encode("encode")
-            names = encoded.dictionary
-            return Baskets(offsets, encoded.indices.to_numpy(), names).renamed(tidy(names))
+            codes, names = encode(columns[0].flatten().cast(self.item_type))
+            return Baskets(offsets, codes.to_numpy(), names).renamed(tidy(names))
         items = [column.flatten() if is_list(column.type) else column for column in columns]
         rows = [
             np.repeat(np.arange(len(column)), column.value_lengths().fill_null(0))
@@ -172,9 +172,8 @@ class Attributes(Reader):
 
 def _distinct_text(column: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     """A column's distinct values as text or null, and each cell's place among them."""
-    encoded = column.cast(_item_type(column.type)).dictionary_encode("encode")
-    encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
-    return tidy(encoded.dictionary).cast(pa.string()), encoded.indices.to_numpy()
+    places, distinct = encode(column.cast(_item_type(column.type)))
+    return tidy(distinct).cast(pa.string()), places.to_numpy()
 
 
 def _item_type(kind: pa.DataType) -> pa.DataType:

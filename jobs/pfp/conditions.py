@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from mpilb.api import Tables
 from mpilb.arrays.batches import column_of
+from mpilb.arrays.numbering import encode
 from mpilb.arrays.types import is_text, plain_type
 from mpilb.errors import InputError
 from mpilb.jobs.pfp.baskets import tidy
@@ -59,8 +60,8 @@ class Condition(NamedTuple):
         return cls(place, column, match[2], _value(literal, kind, ordered, place))
 
     def holds(self, batch: pa.RecordBatch) -> np.ndarray:
-        encoded = column_of(batch, self.column).dictionary_encode("encode")
-        cells, compare = tidy(encoded.dictionary), _COMPARISONS[self.sign]
+        places, distinct = encode(column_of(batch, self.column))
+        cells, compare = tidy(distinct), _COMPARISONS[self.sign]
         if isinstance(self.value, Decimal):
             passed = compare(self._signs_of_numbers(cells, self.value), 0)
         elif self.value.as_py() == "":
@@ -73,7 +74,7 @@ class Condition(NamedTuple):
                 np.asarray(f(cells, self.value).fill_null(False)) for f in (pc.greater, pc.less)
             )
             passed = compare(above.astype(int) - below, 0)
-        return np.asarray((passed & np.asarray(cells.is_valid()))[encoded.indices.to_numpy()])
+        return np.asarray((passed & np.asarray(cells.is_valid()))[places.to_numpy()])
 
     @property
     def _is_ordered(self) -> bool:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from mpilb.api import Partition, Tables, current_unit
 from mpilb.arrays.batches import column_of
+from mpilb.arrays.numbering import encode
 from mpilb.errors import InputError
 from mpilb.jobs.pfp.baskets import MOST_ITEMS, Baskets, tidy
 from mpilb.jobs.pfp.cells import Reader
@@ -82,9 +83,8 @@ def _check_lengths(distinct: pa.Table, source: str) -> None:
 
 def _number_keys(keys: pa.Table) -> tuple[np.ndarray, int]:
     """Number the distinct keys from 0. Returns each row's number, and how many there are."""
-    encoded = [column.dictionary_encode().combine_chunks() for column in keys.columns]
-    numbers = encoded[0]
-    for column in encoded[1:]:
-        both = numbers.indices.to_numpy().astype(np.int64) << 32 | column.indices.to_numpy()
-        numbers = pa.array(both).dictionary_encode()
-    return numbers.indices.to_numpy(), len(numbers.dictionary)
+    numbers, distinct = encode(keys[0])
+    for column in keys.columns[1:]:
+        both = numbers.to_numpy().astype(np.int64) << 32 | encode(column)[0].to_numpy()
+        numbers, distinct = encode(pa.array(both))
+    return numbers.to_numpy(), len(distinct)

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mpilb import kernels
 from mpilb.api import current_unit
+from mpilb.arrays.numbering import SLACK, Numbering
 from mpilb.formats.files import InputFile
 from mpilb.formats.head import DELIMITERS, check_separator, read_head, skipping
 from mpilb.formats.lines import TextSource, describe
@@ -33,7 +35,6 @@ _MOST_BATCH_BYTES = 34 * MB
 _WORKING_FACTOR = 24  # text in which no name repeats takes this many times its size to count
 _SPMF_START = (b"@CONVERTED_FROM_TEXT", b"@ITEM=")
 _SPMF_LINE = re.compile(rb"^@(?:ITEM=([^=\s]+)=([^\r\n]*)|[^\r\n]*)", re.MULTILINE)
-_SLACK = bytes(64)
 
 
 class BasketLines(TextSource):
@@ -94,9 +95,7 @@ class _Parser:
         self._room_bytes = capacity_bytes
         self._spmf_names = spmf_names
         most_tokens = capacity_bytes // 2 + 1
-        self._vocabulary = kernels.vocabulary.empty_vocabulary(most_tokens, capacity_bytes)
-        self._codes = np.empty(most_tokens, np.uint32)
-        self._tokens = 0
+        self._items = Numbering(most_tokens, most_tokens, capacity_bytes)
         self._line_ends = [np.zeros(1, np.int32)]
         self._edges = self._ends = np.empty(0, np.uint32)
 
@@ -107,30 +106,24 @@ class _Parser:
         self._room_bytes -= len(block)
         if self._spmf_names is not None and b"@" in block:
             block = _SPMF_LINE.sub(b"", block)
-        if len(self._edges) < len(block) + len(_SLACK):
-            size = max(len(block), 2 * BLOCK_BYTES) + len(_SLACK)
+        if len(self._edges) < len(block) + len(SLACK):
+            size = max(len(block), 2 * BLOCK_BYTES) + len(SLACK)
             self._edges, self._ends = np.empty(size, np.uint32), np.empty(size, np.uint32)
-        text, found = np.frombuffer(bytearray(block) + _SLACK, np.uint8), (self._edges, self._ends)
+        text, found = np.frombuffer(bytearray(block) + SLACK, np.uint8), (self._edges, self._ends)
         if source.delimiter:
             tokens, lines = kernels.tokens.split_at_delimiter(
                 text, len(block), ord(source.delimiter), *found
             )
         else:
             tokens, lines = kernels.tokens.split_at_spaces(text, len(block), *found)
-        ends = self._ends[:lines].view(np.int32)
-        codes = self._codes[self._tokens : self._tokens + tokens]
-        kernels.vocabulary.number_tokens(self._vocabulary, text, self._edges, codes)
-        self._line_ends.append(ends + self._tokens)
-        self._tokens += len(codes)
+        self._line_ends.append(self._ends[:lines].view(np.int32) + self._items.count)
+        self._items.add(text, self._edges[: 2 * tokens])
 
     def finish(self) -> pa.RecordBatch:
-        count, vocabulary = int(self._vocabulary.size[0]), self._vocabulary
-        offsets = vocabulary.offsets[: count + 1].copy()
-        text = vocabulary.text[: offsets[-1]].tobytes()
-        names = pa.StringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(text))
-        baskets = Baskets(np.concatenate(self._line_ends), self._codes[: self._tokens], names)
+        codes, names = self._items.finish()
+        baskets = Baskets(np.concatenate(self._line_ends), codes.to_numpy().view(np.uint32), names)
         if self._spmf_names:
             names = pa.array([self._spmf_names.get(n, n) for n in names.to_pylist()], pa.string())
-        if self._spmf_names or not text.isascii():
+        if self._spmf_names or not pc.all(pc.string_is_ascii(names), min_count=0).as_py():
             baskets = baskets.renamed(tidy(names))  # of no-break spaces, for example
         return baskets.without_empty().to_batch()

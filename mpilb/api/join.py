@@ -18,8 +18,8 @@ from mpilb.api.stream import Stream, default_partitions, start_stage
 from mpilb.arrays.batches import decoded, empty
 from mpilb.channels.inputs import Partition
 from mpilb.errors import InputError
+from mpilb.formats.matching import match_column
 from mpilb.formats.source import Source
-from mpilb.formats.tables import match_column
 from mpilb.graph import Tile, Tiling
 from mpilb.messages import Shard
 from mpilb.operators.join import Joiner, Rows, Work

@@ -35,6 +35,7 @@ def batch(
     job = os.environ.get("SLURM_JOB_ID")
     if not job:
         raise InputError("this runs in a Slurm batch job. Submit a script of slurm/ with sbatch.")
+    os.environ["SLURM_EXPORT_ENV"] = "ALL"  # or steps would inherit the job's own --export
     allocation = int(os.environ.get("SLURM_RESTART_COUNT") or 0) + 1
     end = command.index("--") if "--" in command else len(command)
     own, rest = command[:end] + ["--resume"] * (allocation > 1), command[end:]
@@ -53,7 +54,7 @@ def batch(
         Display().notice(
             f"Allocation {allocation} ends with {stop.units_done:,} more units done. Requeueing."
         )
-        slurm.scontrol("requeue", job)
+        slurm.requeue()
         sys.exit(stop.exit_status)
 
 

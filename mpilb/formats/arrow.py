@@ -32,12 +32,14 @@ class ArrowFile(TableFile):
         self.file = file
         with file.open() as stream:
             self._has_magic = stream.read(len(_MAGIC)) == _MAGIC
-        self._batches = 0
+        self._batches, self._is_packed = 0, False
         if self._has_magic and not file.compressed:
             reader = pa.ipc.open_file(_map(file)[0])
             self._batches = reader.num_record_batches
             first = reader.get_batch(0) if self._batches else None
             self.rows = len(first) * self._batches if first else 0
+            full_bytes = first.nbytes * max(self._batches - 1, 1) if first else 0
+            self._is_packed = full_bytes > file.size_bytes
         else:
             reader = self._open_stream()
             first = next(iter(reader), None)
@@ -50,7 +52,8 @@ class ArrowFile(TableFile):
             yield self.even_extent(None, 0, 1, 1)
             return
         step = max(target_rows * count // (self.rows + 1), 1)
-        shares = max(self.rows // count // target_rows, 1)
+        # Each share of a compressed batch would have to unpack all of it.
+        shares = 1 if self._is_packed else max(self.rows // count // target_rows, 1)
         for first in range(0, count, step):
             batches = range(first, min(first + step, count))
             for share in range(shares):

@@ -34,10 +34,10 @@ class Hdf5(Sink):
     def join(self, parts: list[Path], path: Path) -> None:
         import h5py
 
-        with h5py.File(parts[0]) as first:
+        with h5py.File(parts[0], locking=False) as first:
             writer = self.open(path, _Columns(first, str(parts[0])).schema)
         for part in parts:
-            with h5py.File(part) as file:
+            with h5py.File(part, locking=False) as file:
                 columns = _Columns(file, str(part))
                 for batch in columns.read(range(columns.rows), columns.schema.names, _JOIN_ROWS):
                     writer.write_batch(batch)
@@ -75,6 +75,7 @@ class _Columns:
 
     def __init__(self, root: Any, path: str) -> None:
         self._root, self._path = root, path
+        _check_self_contained(root, path)
         self._nodes: dict[str, Any] = {}
         self._fields: set[str] = set()
         if _is_list(root):
@@ -111,10 +112,6 @@ class _Columns:
             yield pa.record_batch(columns, names=list(names))
 
     def _add(self, key: str) -> None:
-        import h5py
-
-        if not isinstance(self._root.get(key, getlink=True), h5py.HardLink):
-            return
         node = self._root[key]
         if not _is_list(node) and getattr(node, "ndim", 0) != 1:
             raise InputError(
@@ -162,6 +159,26 @@ class _Columns:
             return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False), mask=mask)
         except pa.ArrowException as error:
             raise InputError(f"{self._path}: '{name}' cannot be a column: {error}") from None
+
+
+def _check_self_contained(root: Any, path: str) -> None:
+    """Links, and virtual or external data sets, can name any file, and may read as zeros."""
+    import h5py
+
+    def check(name: str, link: Any) -> None:
+        is_own = isinstance(link, h5py.HardLink)
+        if is_own and isinstance(node := root[name], h5py.Dataset):
+            is_own = not node.is_virtual and not node.external
+        if not is_own:
+            found.append(name)
+
+    found: list[str] = []
+    root.visititems_links(check)
+    if found:
+        raise InputError(
+            f"{path}: '{found[0]}' is a link, or a virtual or external data set. "
+            "Save a copy that holds its own data."
+        )
 
 
 def _is_list(node: Any) -> bool:

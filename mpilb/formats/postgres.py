@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
@@ -34,17 +34,19 @@ _MAY_BE_INFINITE = {
 }
 _URI = re.compile(r"\w+://(?:([^:/]*)(?::([^/]*))?@)?([^@/?]*)(/[^?@]*)?(?:\?(.*))?")
 _SETTINGS = {"connect_timeout": "20", "keepalives_idle": "30", "keepalives_interval": "10"}
-_VARIABLES = {"dbname": "PGDATABASE"} | {
-    name: f"PG{name.upper()}"
+_VARIABLES = {"dbname": "PGDATABASE", "connect_timeout": "PGCONNECT_TIMEOUT"} | {
+    name: f"PG{name.upper().replace('_', '')}"
     for name in (
         *("host", "hostaddr", "port", "user", "password", "passfile", "service", "options"),
-        *("sslmode", "sslcert", "sslkey", "sslrootcert"),
+        *("sslmode", "sslcert", "sslkey", "sslrootcert", "sslcrl", "gssencmode"),
+        *("channel_binding", "require_auth", "target_session_attrs"),
     )
 }
 _BROKEN = re.compile(
     r"connection|server closed|SSL|could not (receive|send)|synchroniz|with recovery|COPY data",
     re.I,
 )
+_DENIED = re.compile(r"permission denied|authentication failed")
 _BATCH_BYTES = 1 << 20
 _MOST_DIGITS = 76
 
@@ -52,17 +54,20 @@ _MOST_DIGITS = 76
 class Postgres(Database):
     def __init__(self, uri: str, table: str | None = None, query: str | None = None) -> None:
         """The URI is taken apart here, because libpq prints one that it cannot parse."""
-        if not (match := _URI.fullmatch(uri)):
-            raise InputError("a PostgreSQL URI is postgresql://user:password@host:port/database")
+        match = _URI.fullmatch(uri)
+        if not match or re.search(r"\?\w+=", f"{match[1]}{match[2]}"):
+            raise InputError(
+                "a PostgreSQL URI is postgresql://user:password@host:port/database?name=value, "
+                "with %40 for any other @"
+            )
         user, password, host, database, parameters = match.groups("")
-        settings = _SETTINGS | dict(parse_qsl(parameters.replace("+", "%2B")))
-        settings |= {"user": unquote(user)} if user else {}
-        settings |= {"password": unquote(password)} if password else {}
-        # A warm worker does not have the environment of this moment.
-        in_uri = {"host": host.split(":")[0], "port": ":" in host, "dbname": database[1:]}
-        for name, variable in _VARIABLES.items():
-            if os.environ.get(variable) and not in_uri.get(name):
-                settings.setdefault(name, os.environ[variable])
+        given = dict(parse_qsl(parameters.replace("+", "%2B")))
+        given |= {"user": unquote(user)} if user else {}
+        given |= {"password": unquote(password)} if password else {}
+        has_port = ":" in host.rpartition("]")[2]
+        in_uri = {"host": host.split(":")[0], "port": has_port, "dbname": database[1:]}
+        inherited = {n: v for n, v in _from_environment(given).items() if not in_uri.get(n)}
+        settings = _SETTINGS | inherited | given
         self._secrets = [value for name, value in settings.items() if "password" in name and value]
         self._uri = f"postgresql://{host}{database}?{urlencode(settings, quote_via=quote)}"
         # A password that holds a slash, with no host after it, would pass for a port and a name.
@@ -90,7 +95,8 @@ class Postgres(Database):
         return text
 
     def _is_lasting(self, text: str) -> bool:
-        return not _BROKEN.search(re.sub(r'"[^"]*"', "", text))
+        said = re.sub(r'"[^"]*"', "", text)
+        return bool(_DENIED.search(said)) or not _BROKEN.search(said)
 
     def _find_table(self, cursor: Any, name: str) -> str:
         """`name` or `schema.name`, as it is or in lower case, and without quotes of its own."""
@@ -156,6 +162,16 @@ class Postgres(Database):
         cursor.execute(self._query)
         reader: Iterable[pa.RecordBatch] = cursor.fetch_record_batch()
         return reader
+
+
+def _from_environment(given: Mapping[str, str]) -> dict[str, str]:
+    """A warm worker does not have the environment of this moment, so that goes into the URI.
+
+    There it would override a service's settings, which libpq ranks above it.
+    """
+    settings = {name: os.environ[v] for name, v in _VARIABLES.items() if os.environ.get(v)}
+    service = given.get("service") or settings.get("service")
+    return {"service": service} if service else settings
 
 
 def _column(name: str, kind: str, decimal: pa.DataType | None) -> Column:

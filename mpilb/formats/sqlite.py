@@ -16,6 +16,7 @@ SCHEME = "sqlite://"
 _INTEGER, _WIDE_INTEGER, _REAL, _TEXT, _BLOB = (1 << bit for bit in range(5))
 _EXAMPLES = {pa.float64(): "0.5", pa.string(): "''", pa.binary(): "x'00'"}
 _BATCH_ROWS = 1 << 15
+_BUSY_MS = 60_000
 
 
 class Sqlite(Database):
@@ -33,7 +34,10 @@ class Sqlite(Database):
     def _connect(self) -> Any:
         from adbc_driver_sqlite import dbapi
 
-        return dbapi.connect(f"{self.path.as_uri()}?mode=ro")
+        connection = dbapi.connect(f"{self.path.as_uri()}?mode=ro")
+        with connection.cursor() as cursor:  # The driver would not wait for a writer at all.
+            cursor.execute(f"PRAGMA busy_timeout = {_BUSY_MS}").fetchall()
+        return connection
 
     def _find_table(self, cursor: Any, name: str) -> str:
         return quoted(name)
@@ -52,6 +56,7 @@ class Sqlite(Database):
         cursor.adbc_statement.set_options(**{"adbc.sqlite.query.batch_rows": str(_BATCH_ROWS)})
         cursor.execute(f"SELECT {examples} UNION ALL {self._query}")
         for number, batch in enumerate(cursor.fetch_record_batch()):
+            batch.validate(full=True)  # SQLite stores whatever bytes it is given as text.
             yield batch if number else batch[1:]
 
 

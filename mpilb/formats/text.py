@@ -220,5 +220,6 @@ def _clean(block: bytes, text: TextFile, offset: int) -> bytes:
             advice = "Name the file's encoding, such as --encoding cp1252."
             raise text.error(offset + error.start, f"{cause}. {advice}") from None
         # Files that were joined with `cat` have byte-order marks on later lines too.
-        block = block.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+        if codecs.BOM_UTF8[:1] in block:  # One byte is much quicker to look for.
+            block = block.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
     return block.replace(b"\0", b"") if b"\0" in block else block

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpilb import kernels
+from mpilb.arrays.numbering import SLACK, Numbering
 from mpilb.formats.lines import Lines
-from mpilb.formats.numbering import SLACK, Numbering
 from mpilb.formats.text import BLOCK_BYTES, MOST_RECORD_BYTES, TextRange, read_records
 from mpilb.memory import MB
 

@@ -18,7 +18,7 @@ from mpilb.kernels.machine import (
 TAB, LINE_FEED, RETURN, SPACE, QUOTE = b'\t\n\r "'
 
 # The states of a reader of delimited text.
-LINE_START, CELL_START, BARE, QUOTED, CLOSED = STATES = range(5)
+LINE_START, CELL_START, BARE, QUOTED, CLOSED = range(5)
 
 _USUAL_EDGES = 12
 

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from mpilb.arrays.batches import by_position, column_of, empty, key_of
 from mpilb.arrays.columns import canonical, take
+from mpilb.arrays.numbering import encode
 from mpilb.channels.files import ShardWriter
 from mpilb.errors import InputError
-from mpilb.formats.numbering import encode
 from mpilb.memory import MB
 from mpilb.operators import spill
 from mpilb.operators.partition import hash_partition
@@ -20,7 +20,6 @@ from mpilb.unit import current_unit
 
 _LEAST_PENDING_BYTES = 4 * MB
 _WORKING_FACTOR = 12  # grouping takes up to this many times the size of its input
-_MOST_ENCODED_BYTES = 1024 * MB
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ class Aggregation:
         risky = {name: kinds for name in sums if (kinds := _sum_types(name, table[name]))}
         table = _cast(table, {name: wide for name, (wide, _) in risky.items()})
         key, names = table[0], None
-        if key.type == pa.string() and not key.null_count and key.nbytes < _MOST_ENCODED_BYTES:
+        if key.type == pa.string():
             codes, names = encode(key)
             table = table.set_column(0, self.keys[0], codes)
         table = by_position(table)

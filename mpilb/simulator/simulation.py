@@ -30,8 +30,7 @@ class Simulation:
     def run(self) -> tuple[dict[str, Any], Trace]:
         """Returns the summary and the trace, as a real run would have them."""
         scheduler, clock = self._scheduler, Clock()
-        data = Data(self._workload, scheduler.lineage)
-        data.host_of = self._hosts
+        data = Data(self._workload, scheduler.lineage, self._hosts)
         with tempfile.TemporaryDirectory(prefix="mpilb-") as folder:
             master = VirtualMaster(scheduler, self._description, clock, self._send, Path(folder))
             for rank, host in self._hosts.items():

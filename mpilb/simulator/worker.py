@@ -2,7 +2,7 @@
 
 import pickle
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -66,12 +66,12 @@ class _Attempt:
 class Data:
     """What all workers know of the job and its channels. A shard's rows stand for its bytes."""
 
-    def __init__(self, workload: Workload, lineage: Lineage) -> None:
+    def __init__(self, workload: Workload, lineage: Lineage, host_of: Mapping[int, Host]) -> None:
         self.workload, self.graph, self._lineage = workload, workload.graph, lineage
         stages, channels = range(len(self.graph.stages)), self.graph.channels
         self.shuffled = [self.graph.reads(stage, Route.SHUFFLE) for stage in stages]
         self.writes = [[n for n, c in enumerate(channels) if c.producer == s] for s in stages]
-        self.host_of: dict[int, Host] = {}
+        self.host_of = host_of
         self.shares: dict[int, float] = {}  # by attempt, how much of its unit it covered
         self.indexed: Counter[tuple[int, int]] = Counter()  # by channel and bucket, the chunks
         self._arrived = [[0.0] for _ in channels]

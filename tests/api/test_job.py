@@ -2,6 +2,7 @@ import random
 import threading
 import time
 from collections import Counter
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -59,8 +60,22 @@ def test_a_sum_is_exact_or_refused(cluster):
         return job.run(rows.aggregate("k", total=Sum("n")))["total"].to_pylist()
 
     assert total(2**62, 2**62, -5) == [2**63 - 5]
-    with pytest.raises(InputError, match="'total' passes 64 bits"):
+    with pytest.raises(InputError, match="'total' passes the 64 bits"):
         total(2**62, 2**62)
+    nines = Decimal("9" * 38)
+    assert total(nines, nines, nines.copy_negate()) == [nines]
+    with pytest.raises(InputError, match="'total' passes the 128 bits"):
+        total(nines, nines)
+
+
+def test_keys_are_names_and_values_whatever_they_look_like(cluster):
+    def run(step):
+        job = Job(cluster=cluster, partitions=7)
+        rows = {".k": [0.0, -0.0, float("nan"), -float("nan"), 1.0], "k": [7] * 5, "n": range(5)}
+        return job.run(step(job.generate(lambda _: rows, 1)).sort(["k", ".k"]))["n"].to_pylist()
+
+    assert run(lambda rows: rows.aggregate([".k", "k"], n=Sum("n"))) == [1, 4, 5]
+    assert run(lambda rows: rows.shuffle(".k").group([".k", "k"])) == [[0, 1], [4], [2, 3]]
 
 
 def test_more_groups_than_fit_in_memory(tmp_path):

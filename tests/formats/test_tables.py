@@ -16,7 +16,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mpilb import InputError, Job, Tables
+from mpilb import InputError, Job, Lines, Tables
 from mpilb.formats import lines, text
 from mpilb.formats.hdf5 import Hdf5
 
@@ -199,6 +199,35 @@ def test_hdf5_keeps_types_nulls_and_names(tmp_path):
     write_part(Hdf5(), parts[1], table[1:])
     Hdf5().join(parts, tmp_path / "t.h5")
     assert read(Tables(tmp_path / "t.h5")).equals(table)
+
+
+@pytest.mark.parametrize("kind", ["virtual", "external", "link"])
+def test_hdf5_that_points_at_other_files_is_refused(tmp_path, kind):
+    with h5py.File(tmp_path / "other.h5", "w") as file:
+        file["k"] = [1, 2]
+    with h5py.File(tmp_path / "t.h5", "w") as file:
+        if kind == "virtual":
+            layout = h5py.VirtualLayout((2,), "i8")
+            layout[:] = h5py.VirtualSource(tmp_path / "other.h5", "k", (2,))
+            file.create_virtual_dataset("k", layout)
+        elif kind == "external":
+            file.create_dataset("k", (2,), "i8", external=[(tmp_path / "other.h5", 0, 16)])
+        else:
+            file["k"] = h5py.ExternalLink(tmp_path / "other.h5", "k")
+    with pytest.raises(InputError, match="'k' is a link, or a virtual or external"):
+        Tables(tmp_path / "t.h5")
+
+
+@pytest.mark.parametrize("source", [Tables, Lines])
+def test_a_job_that_reads_in_another_encoding_is_another_job(tmp_path, source):
+    (tmp_path / "t.csv").write_text("name\nab\n")
+
+    def digest(encoding):
+        job = Job()
+        job.read(source(tmp_path / "t.csv", encoding=encoding))
+        return job.draft.digest()
+
+    assert digest("cp1252") == digest("cp1252") != digest("cp850")
 
 
 def test_hdf5_of_other_programs(tmp_path):

@@ -1,4 +1,4 @@
-"""Dictionary encoding of strings, several times as fast as Arrow's where many are distinct."""
+"""Dictionary encoding, several times as fast as Arrow's on strings."""
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,8 @@ SLACK = bytes(64)
 """What the kernels may read beyond the end of a text."""
 
 _STEP = 1 << 14
+_MOST_CACHED_STRINGS = 1 << 15
+_MOST_BYTES = 1 << 30
 
 
 class Numbering:
@@ -32,7 +34,11 @@ class Numbering:
         for first in range(0, len(edges), 2 * _STEP):
             some = edges[first : first + 2 * _STEP]
             codes = self._codes[self.count : self.count + len(some) // 2]
-            kernels.vocabulary.number_among_many(self._vocabulary, text, some, *self._work, codes)
+            if self._vocabulary.size[0] < _MOST_CACHED_STRINGS:
+                kernels.vocabulary.number_tokens(self._vocabulary, text, some, codes)
+            else:
+                room = self._work
+                kernels.vocabulary.number_among_many(self._vocabulary, text, some, *room, codes)
             self.count += len(codes)
 
     def finish(self) -> tuple[pa.Array, pa.Array]:
@@ -43,10 +49,14 @@ class Numbering:
         return pa.array(self._codes[: self.count].view(np.int32)), names
 
 
-def encode(strings: pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
-    """For less than 2 GiB of the type `string`, with no nulls."""
-    numbering = Numbering(len(strings), len(strings), strings.nbytes)
-    for chunk in filter(len, strings.chunks):
+def encode(column: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
+    """Each value's code, and the distinct values, among which is null if there is any."""
+    values = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+    if values.type != pa.string() or values.null_count or values.nbytes > _MOST_BYTES:
+        encoded = values.dictionary_encode("encode").combine_chunks()
+        return encoded.indices, encoded.dictionary
+    numbering = Numbering(len(values), len(values), values.nbytes)
+    for chunk in filter(len, values.chunks):
         ends, data = Strings.of(chunk)
         text = np.frombuffer(b"".join([data[ends[0] : ends[-1]].data, SLACK]), np.uint8)
         numbering.add(text, (ends - ends[0]).view(np.uint32).repeat(2)[1:-1])
