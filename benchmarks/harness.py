@@ -1,6 +1,7 @@
 """Time whole commands side by side, and print the results as a Markdown table."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+CORES = len(os.sched_getaffinity(0))
 DATA = Path(__file__).parent / "data"
 MPILB = str(Path(sys.executable).with_name("mpilb"))
 
@@ -55,6 +57,19 @@ def generated(name, *arguments):
     if not path.exists():
         seconds(MPILB, "generate", *arguments, "-o", path)
     return path
+
+
+def spark():
+    from pyspark.sql import SparkSession
+
+    settings = {
+        "spark.driver.memory": "10g",
+        "spark.driver.host": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.sql.shuffle.partitions": 4 * CORES,
+        "spark.shuffle.compress": "false",
+    }
+    return SparkSession.builder.master(f"local[{CORES}]").config(map=settings).getOrCreate()
 
 
 def picks(words, name):

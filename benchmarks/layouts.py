@@ -190,6 +190,8 @@ CASES = [
     ("many results", "to a table", to(None)),
     ("shop", "closed", lambda path, *_: {"inputs": path, "kind": "closed"}),
     ("shop", "maximal", lambda path, *_: {"inputs": path, "kind": "maximal"}),
+    ("survey", "closed", lambda path, *_: {"inputs": path, "kind": "closed"}),
+    ("survey", "maximal", lambda path, *_: {"inputs": path, "kind": "maximal"}),
     ("shop", "rules", lambda path, *_: {"inputs": path, "min_confidence": 0.9}),
 ]
 

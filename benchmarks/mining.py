@@ -1,7 +1,9 @@
-"""Frequent itemsets from a text file to a Parquet file: mpilb beside pyfim.
+"""Frequent itemsets from a text file to a Parquet file: mpilb beside its peers.
 
 python benchmarks/mining.py                    the paper's workload, generated
 python benchmarks/mining.py FILE:MIN_COUNT...  any files of baskets
+python benchmarks/mining.py others             a million baskets, beside Spark and rusket
+python benchmarks/mining.py large              100 million baskets in 1 GB a worker
 """
 
 import gc
@@ -32,12 +34,46 @@ def run_pyfim(algorithm, source, min_count, target):
     os._exit(0)
 
 
+def run_spark(source, min_count, baskets, target):
+    from pyspark.ml.fpm import FPGrowth
+    from pyspark.sql import functions as f
+
+    lines = harness.spark().read.text(source).select(f.split("value", " ").alias("items")).cache()
+    miner = FPGrowth(minSupport=(int(min_count) - 0.5) / int(baskets), numPartitions=16)
+    found = miner.fit(lines).freqItemsets
+    found.select(f.array_sort("items").alias("items"), f.col("freq").alias("count")).write.parquet(
+        target
+    )
+
+
+def run_rusket(method, source, min_count, baskets, target):
+    """Polars parses the text, and rusket gets whole numbers through its streaming interface."""
+    import polars as pl
+    import rusket
+
+    lists = pl.read_csv(source, has_header=False)[:, 0].str.split(" ").to_arrow()
+    items = lists.values.cast(pa.int32()).to_numpy()
+    miner = rusket.FPMiner(int(items.max()) + 1)
+    miner.add_chunk(pc.list_parent_indices(lists).to_numpy(), items)
+    found = miner.mine((int(min_count) - 0.5) / int(baskets), method=method)
+    counts = (found["support"] * int(baskets)).round().astype(int)
+    sets = [sorted(map(str, each)) for each in found["itemsets"]]
+    pq.write_table(pa.table({"items": sets, "count": counts}), target)
+
+
 def answer(path, baskets):
     """pyfim leaves out the sets that are in every basket, so they are not compared."""
     table = pq.read_table(path, filters=pc.field("count") < baskets)
-    return pa.table({"set": pc.binary_join(table["items"], " "), "n": table["count"]}).sort_by(
-        "set"
-    )
+    sets = pc.binary_join(table["items"], " ")
+    return pa.table({"set": sets, "n": table["count"]}).sort_by("set").columns
+
+
+def peer(*arguments):
+    return harness.seconds(sys.executable, __file__, "--peer", *arguments)
+
+
+def quest(millions):
+    return harness.generated(f"quest-{millions}m.dat", "baskets", "--baskets", millions * 10**6)
 
 
 def compare(source, min_count, folder):
@@ -46,12 +82,11 @@ def compare(source, min_count, folder):
     free = harness.mpilb(*command)
     expected = answer(ours, free["baskets"])
     bounded = harness.mpilb(*command, "--memory", "512MB")
-    assert answer(ours, free["baskets"]).equals(expected), "--memory changes the answer"
+    assert answer(ours, free["baskets"]) == expected, "--memory changes the answer"
     peers = {}
     for algorithm in ALGORITHMS:
-        peer = sys.executable, __file__, "--pyfim", algorithm, source, min_count, theirs
-        peers[algorithm] = harness.seconds(*peer)
-        assert answer(theirs, free["baskets"]).equals(expected), f"{algorithm} disagrees"
+        peers[algorithm] = peer("pyfim", algorithm, source, min_count, theirs)
+        assert answer(theirs, free["baskets"]) == expected, f"{algorithm} disagrees"
     best = min(peers, key=peers.get)
     harness.row(
         f"{Path(source).name} at {min_count}",
@@ -63,14 +98,36 @@ def compare(source, min_count, folder):
     )
 
 
+def others(folder):
+    source, min_count, baskets = quest(1), 100, 10**6
+    ours = harness.mpilb("mine", source, "--min-count", min_count, "-o", folder / "ours.parquet")
+    harness.header(f"{ours['output_rows']:,} itemsets", "Seconds", "Ratio")
+    harness.row("mpilb", ours["wall"], 1.0)
+    for name in ("spark", "rusket eclat", "rusket fpgrowth"):
+        seconds = peer(*name.split(), source, min_count, baskets, folder / name)
+        assert answer(folder / name, baskets) == answer(folder / "ours.parquet", baskets), name
+        harness.row(name, seconds, seconds / ours["wall"])
+
+
+def large(folder):
+    harness.header("Million baskets", "Itemsets", "Seconds", "Peak, MB")
+    for millions in (10, 100):
+        options = "--min-support", "0.001%", "--memory", "1GB", "-o", folder / "sets.parquet"
+        ours = harness.mpilb("mine", quest(millions), *options)
+        harness.row(millions, f"{ours['output_rows']:,}", ours["wall"], harness.peak_mb(ours))
+
+
 def main(*cases):
-    if not cases:
-        cases = [f"{harness.generated('quest-10m.dat', 'baskets', '--baskets', 10**7)}:100"]
-    harness.header("Input", "Itemsets", "mpilb, s", "With 512MB, s (peak)", "pyfim, s", "Ratio")
     with tempfile.TemporaryDirectory() as folder:
-        for case in cases:
+        if cases in [("others",), ("large",)]:
+            {"others": others, "large": large}[cases[0]](Path(folder))
+            return
+        harness.header("Input", "Itemsets", "mpilb, s", "With 512MB, s (peak)", "pyfim, s", "Ratio")
+        for case in cases or [f"{quest(10)}:100"]:
             compare(*case.rsplit(":", 1), Path(folder))
 
 
+PEERS = {"pyfim": run_pyfim, "spark": run_spark, "rusket": run_rusket}
+
 if __name__ == "__main__":
-    run_pyfim(*sys.argv[2:]) if sys.argv[1:2] == ["--pyfim"] else main(*sys.argv[1:])
+    PEERS[sys.argv[2]](*sys.argv[3:]) if sys.argv[1:2] == ["--peer"] else main(*sys.argv[1:])

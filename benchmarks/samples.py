@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import harness
+from harness import CORES
 
-CORES = len(os.sched_getaffinity(0))
 VOCABULARY, LINE_WORDS, BLOCK_WORDS = 1_000_000, 12, 6_000_000
 
 
@@ -51,16 +51,9 @@ def records(gigabytes):
 
 
 def run_pyspark(job, source, target):
-    from pyspark.sql import SparkSession, functions
+    from pyspark.sql import functions
 
-    settings = {
-        "spark.driver.memory": "10g",
-        "spark.driver.host": "127.0.0.1",
-        "spark.ui.enabled": "false",
-        "spark.sql.shuffle.partitions": 4 * CORES,
-        "spark.shuffle.compress": "false",
-    }
-    spark = SparkSession.builder.master(f"local[{CORES}]").config(map=settings).getOrCreate()
+    spark = harness.spark()
     if job == "sort":
         result = spark.read.parquet(source).orderBy("key")
     else:

@@ -28,6 +28,8 @@ from mpilb.operators.key_types import KeyPair, pair_keys
 from mpilb.operators.keys import partition_by_key
 from mpilb.unit import Unit, current_unit
 
+_LEFT_HANDICAP = 1.1  # Of two sides that are as large, the right is likelier to have unique keys.
+
 
 class _Piece(NamedTuple):
     """Part of a unit's work. `of` is what the unit was before: a split, a tile or None."""
@@ -132,7 +134,8 @@ def _join_bucket(
     joiner = Joiner(unit, spec, partial(_Piece, tile) if divisible else None)
     if work is None:
         # The side that starts at its first chunk is the one whose index can be kept and extended.
-        build = min((RIGHT, LEFT), key=lambda s: (spans[s].start > 0, sides[s].size_bytes))
+        sizes = sides[LEFT].size_bytes * _LEFT_HANDICAP, sides[RIGHT].size_bytes
+        build = min((RIGHT, LEFT), key=lambda side: (spans[side].start > 0, sizes[side]))
         work = Work.of(
             spec, build, pairs=not tile or not tile.finishes, alone=not tile or tile.finishes
         )

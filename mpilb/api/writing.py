@@ -35,8 +35,10 @@ def add_steps(
     """Returns the channel to publish. `advice` says how to get a smaller result."""
     draft = result.draft
     channel = draft.add_channel(result.stage, Route.PARTS)
-    result.fork.steps.append(_ToParts(channel, sink, advice, most_bytes))
-    if output and not output.folder:
+    is_one_file = output is not None and not output.folder
+    of_parts = sink.for_joining() if is_one_file else sink
+    result.fork.steps.append(_ToParts(channel, of_parts, advice, most_bytes))
+    if is_one_file:
         joining = _JoinParts(channel, channel + 1, sink, advice)
         stage = draft.add_stage(DraftStage("write", joining, reads=[channel]))
         channel = draft.add_channel(stage, Route.PARTS)

@@ -116,14 +116,19 @@ class Arrow(Sink):
         return _ArrowWriter(path, schema)
 
     def join(self, parts: list[Path], path: Path) -> None:
-        with pa.OSFile(str(parts[0])) as first:
-            writer = self.open(path, pa.ipc.open_file(first).schema)
-        for part in parts:
-            with pa.OSFile(str(part)) as file:
-                reader = pa.ipc.open_file(file)
-                for number in range(reader.num_record_batches):
-                    writer.write_batch(reader.get_batch(number))
-        writer.close()
+        copy_parts(parts, self, path)
+
+
+def copy_parts(parts: list[Path], sink: Sink, path: Path) -> None:
+    """Write the rows of Arrow files as one file of any format."""
+    with pa.OSFile(str(parts[0])) as first:
+        writer = sink.open(path, pa.ipc.open_file(first).schema)
+    for part in parts:
+        with pa.OSFile(str(part)) as file:
+            reader = pa.ipc.open_file(file)
+            for number in range(reader.num_record_batches):
+                writer.write_batch(reader.get_batch(number))
+    writer.close()
 
 
 class _ArrowWriter:

@@ -13,7 +13,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mpilb.arrays.batches import decoded
+from mpilb.arrays.numbering import encode
+from mpilb.arrays.types import has_offsets, plain_type
 from mpilb.errors import InputError
+from mpilb.formats.arrow import Arrow, copy_parts
 from mpilb.formats.csv import to_json
 from mpilb.formats.files import InputFile
 from mpilb.formats.sink import Sink, Writer
@@ -21,7 +25,6 @@ from mpilb.formats.table_file import Extent, TableFile, require_seekable
 
 _NULLS, _SCHEMA = "_nulls", "arrow_schema"
 _CHUNK_ROWS = 1 << 13
-_JOIN_ROWS = 1 << 16
 
 
 class Hdf5(Sink):
@@ -31,17 +34,12 @@ class Hdf5(Sink):
     def open(self, path: Path, schema: pa.Schema) -> Writer:
         return _Hdf5Writer(path, schema)
 
-    def join(self, parts: list[Path], path: Path) -> None:
-        import h5py
+    def for_joining(self) -> Sink:
+        """HDF5 files cannot be joined without reading them, and their text is slow to read."""
+        return Arrow()
 
-        with h5py.File(parts[0], locking=False) as first:
-            writer = self.open(path, _Columns(first, str(parts[0])).schema)
-        for part in parts:
-            with h5py.File(part, locking=False) as file:
-                columns = _Columns(file, str(part))
-                for batch in columns.read(range(columns.rows), columns.schema.names, _JOIN_ROWS):
-                    writer.write_batch(batch)
-        writer.close()
+    def join(self, parts: list[Path], path: Path) -> None:
+        copy_parts(parts, self, path)
 
 
 class Hdf5File(TableFile):
@@ -93,14 +91,8 @@ class _Columns:
             raise InputError(f"{path} is not a table: its data sets have the lengths {lengths}")
         self.rows = max([0, *lengths.values()])
         saved = root.attrs.get(_SCHEMA)
-        exact = (
-            {}
-            if saved is None
-            else {
-                field.name: field.type
-                for field in pa.ipc.read_schema(pa.py_buffer(saved.tobytes()))
-            }
-        )
+        fields = () if saved is None else pa.ipc.read_schema(pa.py_buffer(saved.tobytes()))
+        exact = {field.name: field.type for field in fields}
         self.schema = pa.schema(
             (name, exact.get(name) or self._column(name, 0, 0).type) for name in lengths
         )
@@ -199,9 +191,7 @@ class _Hdf5Writer:
         self._nodes = [self._create(number, field) for number, field in enumerate(self._schema)]
 
     def write_batch(self, batch: pa.RecordBatch) -> None:
-        for node, field, column in zip(self._nodes, self._schema, batch.columns, strict=True):
-            if pa.types.is_dictionary(column.type):
-                column = column.dictionary_decode()
+        for node, field, column in zip(self._nodes, self._schema, decoded(batch), strict=True):
             self._mark_nulls(node, column)
             if pa.types.is_list(field.type):
                 items = column.flatten()
@@ -243,9 +233,7 @@ class _Hdf5Writer:
 
 def _kept_type(kind: pa.DataType) -> pa.DataType:
     """The type that a column has when it is read back. What HDF5 cannot hold is JSON text."""
-    types = pa.types
-    if types.is_dictionary(kind):
-        return _kept_type(kind.value_type)
+    types, kind = pa.types, plain_type(kind)
     if (types.is_list(kind) or types.is_large_list(kind)) and not types.is_nested(kind.value_type):
         return pa.list_(_kept_type(kind.value_type))
     return kind if _is_number(kind) or _is_spelled(kind) else pa.string()
@@ -257,26 +245,23 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def _is_spelled(kind: pa.DataType) -> bool:
-    texts = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
-    return bool(kind in texts or pa.types.is_decimal(kind))
+    return bool(has_offsets(kind) or pa.types.is_decimal(kind))
 
 
 def _stored(column: pa.Array, name: str) -> np.ndarray:
     import h5py
 
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
     if pa.types.is_temporal(column.type) and _is_number(column.type):
         column = column.view(f"int{column.type.bit_width}")
     if _is_number(column.type):
         filled = column.fill_null(pa.scalar(0).cast(column.type)) if column.null_count else column
         return np.asarray(filled.to_numpy(zero_copy_only=False))
     text = column.cast(pa.string()) if _is_spelled(column.type) else to_json(column)
-    encoded = text.fill_null("").cast(pa.binary()).dictionary_encode()
-    distinct = np.array(encoded.dictionary.to_pylist(), h5py.string_dtype())
+    codes, names = encode(text.fill_null(""))
+    distinct = np.array(names.cast(pa.binary()).to_pylist(), h5py.string_dtype())
     if b"\0" in b"".join(distinct):
         raise InputError(f"HDF5 cannot hold the NUL character in the text of '{name}'")
-    return np.asarray(distinct[encoded.indices.to_numpy()])
+    return np.asarray(distinct[codes.to_numpy()])
 
 
 def _growing(group: Any, key: str, dtype: Any) -> Any:

@@ -21,6 +21,10 @@ class Sink(ABC):
     @abstractmethod
     def open(self, path: Path, schema: pa.Schema) -> Writer: ...
 
+    def for_joining(self) -> "Sink":
+        """The format of parts that are written only to be joined."""
+        return self
+
     @abstractmethod
     def join(self, parts: list[Path], path: Path) -> None:
         """There is at least one part."""

@@ -194,9 +194,9 @@ def test_hdf5_keeps_types_nulls_and_names(tmp_path):
             "ratio": [float("inf"), 0.5, None],
         }
     )
-    parts = [tmp_path / "0.h5", tmp_path / "1.h5"]
-    write_part(Hdf5(), parts[0], table[:1])
-    write_part(Hdf5(), parts[1], table[1:])
+    parts = [tmp_path / "0.part", tmp_path / "1.part"]
+    write_part(Hdf5().for_joining(), parts[0], table[:1])
+    write_part(Hdf5().for_joining(), parts[1], table[1:])
     Hdf5().join(parts, tmp_path / "t.h5")
     assert read(Tables(tmp_path / "t.h5")).equals(table)
 
