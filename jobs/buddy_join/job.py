@@ -163,9 +163,9 @@ def _broadcast_graph(job: Job, sides: list[Side], small: int, spec: JoinSpec) ->
     sources = []
     for number, side in enumerate(sides):
         assert isinstance(side, Tables)
-        encoded = side.repetitive - {key.name for key in spec.keys[number]}
-        sources.append(SideSource(side, number, spec.keys[number], encoded))
-        spec.carry_encoded(number, sources[number].schema)
+        coded = side.coded - {key.name for key in spec.keys[number]}
+        sources.append(SideSource(side, number, spec.keys[number], coded))
+        spec.keep_codes(number, sources[number].schema)
     build = job.read(sources[small]).named(_SIDE_NAMES[small])
     probe = job.read(sources[1 - small]).named("join")
     join_to_broadcast(probe, sources[1 - small], build, small, spec)
@@ -192,7 +192,9 @@ def _spec(
     pairs = [
         pair_keys(a, b, is_text, kinds.get(a.name), origins) for a, b in zip(*fields, strict=True)
     ]
-    spec = JoinSpec(how, [left.schema, right.schema], pairs, cast_keys=kinds.keys())
+    never_null = [side.never_null if isinstance(side, Tables) else () for side in sides]
+    schemas = [left.schema, right.schema]
+    spec = JoinSpec(how, schemas, pairs, cast_keys=kinds.keys(), never_null=never_null)
     if select:
         spec.select(find_column(spec, name) for name in select)
     return spec

@@ -112,14 +112,14 @@ def to_buckets(
 
 
 class SideSource(Source):
-    """Gives only the `encoded` columns with dictionaries, which are copied with every slice."""
+    """Decodes all but the `coded` columns, since a dictionary is copied with every slice."""
 
     def __init__(
-        self, tables: Side, side: int, keys: Sequence[KeyColumn], encoded: Collection[str] = ()
+        self, tables: Side, side: int, keys: Sequence[KeyColumn], coded: Collection[str] = ()
     ) -> None:
         assert isinstance(tables, Tables)
-        self._tables, self._side, self._keys = tables.with_dictionaries(encoded), side, keys
-        self._encoded, self.schema = encoded, plain_schema(self._tables.schema, encoded)
+        self._tables, self._side, self._keys = tables.keeping_codes(coded), side, keys
+        self._coded, self.schema = coded, plain_schema(self._tables.schema, coded)
 
     @property
     def files(self) -> Any:  # type: ignore[override]
@@ -133,7 +133,7 @@ class SideSource(Source):
 
     def read(self, split: Any, *surveyed: Any) -> Iterator[pa.RecordBatch]:
         for number, batch in enumerate(filter(len, self._tables.read(split, *surveyed))):
-            batch = decoded(batch, self._encoded)
+            batch = decoded(batch, self._coded)
             if not number:
                 report_keys(self._side, batch, self._keys)
             yield batch

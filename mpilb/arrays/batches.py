@@ -60,13 +60,17 @@ def combined(table: pa.Table) -> pa.RecordBatch:
 def coalesced(
     batches: Iterable[pa.RecordBatch], least_bytes: int, patience_s: float = math.inf
 ) -> Iterator[pa.RecordBatch]:
-    """Batches that are worth their overhead, or smaller ones where rows are slow to come."""
+    """Batches that are worth their overhead, or smaller ones where rows are slow to come.
+
+    Those with dictionaries stay apart: not all can be merged, and codes hide the size of values.
+    """
     pending: list[pa.RecordBatch] = []
     size_bytes, since_s = 0, time.monotonic()
     for batch in filter(len, batches):
         pending.append(batch)
         size_bytes += batch.nbytes
-        if size_bytes >= least_bytes or time.monotonic() - since_s >= patience_s:
+        is_due = size_bytes >= least_bytes or time.monotonic() - since_s >= patience_s
+        if is_due or (len(pending) == 1 and plain_schema(batch.schema) != batch.schema):
             yield pa.concat_batches(pending) if len(pending) > 1 else batch
             pending, size_bytes, since_s = [], 0, time.monotonic()
     if pending:

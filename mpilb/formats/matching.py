@@ -51,7 +51,8 @@ class Matching:
         for name in dict.fromkeys(name for values in folders for name in values):
             whole = not is_text and all(_is_integer(values.get(name)) for values in folders)
             types.setdefault(name, pa.int64() if whole else pa.string())
-        self.schema = pa.schema((n, kind, required[n] < len(tables)) for n, kind in types.items())
+        self.schema = pa.schema(types)
+        self.never_null = {name for name, count in required.items() if count == len(tables)}
 
     def names_in(self, table: TableFile) -> list[str]:
         """The common name of each of a file's columns."""

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mpilb.arrays.batches import decoded
-from mpilb.arrays.columns import compact
+from mpilb.arrays.columns import compact, decode
 from mpilb.arrays.types import coded_type, is_text, plain_schema, plain_type, without_views
 from mpilb.formats.files import InputFile
 from mpilb.formats.lines import pack
@@ -26,7 +26,7 @@ _ROW_GROUP_BYTES = 16 * MB
 _WRITE_BATCH_ROWS = 1 << 14
 _SAMPLE_ROWS, _LEAST_REPEATS = 2048, 8
 _INTEGER_DIGITS = 18
-_LEAST_REPETITIVE_ROWS, _MOST_REPETITIVE_BYTES = 10_000, 3
+_LEAST_CODED_ROWS, _MOST_CODE_BYTES, _SAMPLE_GROUPS = 10_000, 3, 16
 _ARROW_SCHEMA = b"\x0cARROW:schema"  # as a footer spells this key
 
 
@@ -42,8 +42,11 @@ class ParquetFile(TableFile):
         self.rows = metadata.num_rows
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         self._group_rows = [group.num_rows for group in groups]
-        if self.rows >= _LEAST_REPETITIVE_ROWS:
-            self.repetitive = _repetitive(self.schema, max(groups, key=lambda g: g.num_rows))
+        if self.rows >= _LEAST_CODED_ROWS:
+            sample = (
+                groups[:-1][:: len(groups) // _SAMPLE_GROUPS + 1] or groups
+            )  # The last is short.
+            self.coded = frozenset.intersection(*(_coded_in(each, self.schema) for each in sample))
 
     def extents(self, target_rows: int) -> Iterator[Extent]:
         groups = ((number, rows) for number, rows in enumerate(self._group_rows) if rows)
@@ -59,7 +62,7 @@ class ParquetFile(TableFile):
             reader = pq.ParquetFile(
                 stream,
                 metadata=_metadata(self.file, self._has_only_views_to_restore()),
-                read_dictionary=list(self.encoded),
+                read_dictionary=list(self.kept_coded),
                 pre_buffer=False,  # or whole row groups would be read ahead and kept
                 buffer_size=MB,
             )
@@ -77,7 +80,7 @@ class ParquetFile(TableFile):
         return set(others) - {pa.bool_(), pa.string()} == {pa.string_view()}
 
 
-def _repetitive(schema: pa.Schema, group: pq.RowGroupMetaData) -> frozenset[str]:
+def _coded_in(group: pq.RowGroupMetaData, schema: pa.Schema) -> frozenset[str]:
     """Text that is spelled out takes four bytes a value for its length alone."""
     texts = {f.name for f in schema if is_text(without_views(plain_type(f.type)))}
     columns = map(group.column, range(group.num_columns) if texts else ())
@@ -86,13 +89,16 @@ def _repetitive(schema: pa.Schema, group: pq.RowGroupMetaData) -> frozenset[str]
         for column in columns
         if column.path_in_schema in texts
         and column.has_dictionary_page
-        and column.total_uncompressed_size < _MOST_REPETITIVE_BYTES * group.num_rows
+        and column.total_uncompressed_size < _MOST_CODE_BYTES * group.num_rows
     )
 
 
 @functools.lru_cache(maxsize=1)
 def _metadata(file: InputFile, without_arrow_schema: bool) -> pq.FileMetaData:
-    """A large file's footer takes a good part of the time of each of its splits to parse."""
+    """A large file's footer takes a good part of the time of each of its splits to parse.
+
+    The reader has no option to ignore a stored Arrow schema, so that is hidden under another key.
+    """
     with file.open_arrow() as stream:
         footer = _read_footer(stream)
     name = b"\x0cARROW:unused" if without_arrow_schema else _ARROW_SCHEMA
@@ -165,7 +171,13 @@ class _ParquetWriter:
         self._size_bytes = 0
 
     def write_batch(self, batch: pa.RecordBatch) -> None:
-        self._batches.append(batch := decoded(batch, self._coded))
+        batch = decoded(batch, self._coded)
+        for name in self._coded:
+            column, field = batch[name], self._schema.field(name)
+            if column.type != field.type or column.dictionary.null_count:
+                column = decode(column).dictionary_encode()
+                batch = batch.set_column(self._schema.get_field_index(name), field, column)
+        self._batches.append(batch)
         self._size_bytes += batch.nbytes
         if self._size_bytes >= _ROW_GROUP_BYTES:
             self._flush()

@@ -35,8 +35,8 @@ class TableFile(ABC):
     file: InputFile
     schema: pa.Schema  # with the names as they are in the file
     rows: int  # an estimate, where the format does not say
-    repetitive: frozenset[str] = frozenset()  # of its columns of text, those with few values
-    encoded: Collection[str] = ()  # of those, the ones to read without decoding them
+    coded: frozenset[str] = frozenset()  # its columns of text with small dictionaries
+    kept_coded: Collection[str] = ()  # of those, the ones that are read as they are stored
 
     @abstractmethod
     def extents(self, target_rows: int) -> Iterable[Extent]: ...
@@ -46,9 +46,9 @@ class TableFile(ABC):
         self, place: Any, columns: Sequence[str], batch_rows: int, *surveyed: Any
     ) -> Iterator[pa.RecordBatch]: ...
 
-    def with_dictionaries(self, columns: Collection[str]) -> Self:
+    def keeping_codes(self, columns: Collection[str]) -> Self:
         other = copy.copy(self)
-        other.encoded = columns
+        other.kept_coded = columns
         return other
 
     def sample(self) -> pa.RecordBatch | None:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mpilb.arrays.batches import coalesced, empty
 from mpilb.arrays.columns import decode
-from mpilb.arrays.types import coded_type, plain_schema, without_views
+from mpilb.arrays.types import coded_type, without_views
 from mpilb.errors import InputError
 from mpilb.formats.arrow import Arrow, ArrowFile
 from mpilb.formats.csv import CsvFile, Dialect
@@ -68,6 +68,7 @@ class Tables(Source):
         label = self.description if self._spooled else None
         self._matching = Matching(self._shapes, root, self.is_text, label)
         self.schema = self._matching.schema
+        self.never_null = self._matching.never_null
         self._column_bytes = self._measure_columns()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -89,16 +90,16 @@ class Tables(Source):
         return selected
 
     @property
-    def repetitive(self) -> set[str]:
+    def coded(self) -> set[str]:
         """The columns of text that every file holds as codes into small dictionaries."""
-        return set(self.schema.names).intersection(*(table.repetitive for table in self._tables))
+        return set(self.schema.names).intersection(*(table.coded for table in self._tables))
 
-    def with_dictionaries(self, columns: Collection[str]) -> Self:
-        """A source that gives these `repetitive` columns as they are stored."""
+    def keeping_codes(self, columns: Collection[str]) -> Self:
+        """A source that does not decode these `coded` columns."""
         fields = (f.with_type(coded_type(f.type)) if f.name in columns else f for f in self.schema)
-        encoded = self._with_schema(pa.schema(fields))
-        encoded._tables = [table.with_dictionaries(columns) for table in self._tables]
-        return encoded
+        other = self._with_schema(pa.schema(fields))
+        other._tables = [table.keeping_codes(columns) for table in self._tables]
+        return other
 
     @property
     def rows_estimate(self) -> int:
@@ -121,9 +122,7 @@ class Tables(Source):
 
     def read(self, split: list[Extent], *surveyed: Any) -> Iterator[pa.RecordBatch]:
         """Yields at least one batch, so that a table without rows still has its columns."""
-        batches = self._batches(split, surveyed)
-        if plain_schema(self.schema) == self.schema:  # Not all dictionaries can be put together.
-            batches = coalesced(batches, _LEAST_BATCH_BYTES)
+        batches = coalesced(self._batches(split, surveyed), _LEAST_BATCH_BYTES)
         first = next(batches, None)
         yield empty(self.schema) if first is None else first
         del first

@@ -16,6 +16,7 @@ LEVELS = 16
 
 _LEAST_MASKS, _MOST_ROWS_PER_MASK = 64, 4
 _MOST_ROWS_PER_COUNT = 1024
+_WORDS_PER_STEP = 8
 _ROWS_PER_CYCLE, _CYCLES_PER_PAIR, _CYCLES_PER_OCCURRENCE = 256, 6, 5
 
 
@@ -33,7 +34,7 @@ def _stay_dense(rows: int, min_count: int) -> bool:
 @routine
 def beat_masks(rows: int, masks: int, min_count: int) -> bool:
     """Given how many masks the rows have merged into."""
-    return _LEAST_MASKS <= masks >= rows // _MOST_ROWS_PER_MASK and _stay_dense(rows, min_count)
+    return masks >= max(_LEAST_MASKS, rows // _MOST_ROWS_PER_MASK) and _stay_dense(rows, min_count)
 
 
 @routine
@@ -52,6 +53,12 @@ def claim(work: Any, frame: Any, items: int, words: int, levels: int) -> bool:
         return False
     frame.form, frame.words, frame.end_word = COLUMNS, words, frame.first_word + size
     return True
+
+
+@routine
+def cost(frame: Any) -> int:
+    """Of counting in one column, in steps over one item of a row."""
+    return signed(1 + frame.words // _WORDS_PER_STEP)
 
 
 @routine

@@ -122,7 +122,8 @@ def _expand_counted(work: Lattice, depth: int, child: Any) -> int:
         fits = closed_columns.project(work, parent, child, frame)
     elif fertile:
         fits = _build(work, frame, size, rows)
-    return size * (1 + parent.words // 8 if parent.form == COLUMNS else 1) if fits else NO_ROOM
+    cost = size * bitsets.cost(parent) if parent.form == COLUMNS else size
+    return cost if fits else NO_ROOM
 
 
 @routine

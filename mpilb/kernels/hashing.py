@@ -22,7 +22,7 @@ def hash_bytes(text: Bytes, start: int, length: int, seed: np.uint64) -> np.uint
         for at in range(length):
             state = state << np.uint64(8) | np.uint64(text[index(start + at)])
         return mix(state + seed)
-    state += seed
+    state = mix(state + seed)  # or the length and the first byte could cancel, whatever the seed
     for at in range(0, length - 8, 8):
         state = mix(state + load_word(text, start + at))
     return mix(state + load_word(text, start + length - 8))

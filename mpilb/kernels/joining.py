@@ -21,8 +21,8 @@ from mpilb.kernels.strings import same_bytes
 SLOT = np.dtype([("word", np.uint64), ("row", np.int32), ("count", np.int32)], align=True)
 Slots = Annotated[Array, Elements(SLOT)]
 
-# A row that takes part in another round, and where it goes on.
-SEEKER = np.dtype([("row", np.uint32), ("slot", np.uint32), ("match", np.int32)], align=True)
+# A row that takes part in another round, at a slot, or at a place in a list of pairs.
+SEEKER = np.dtype([("row", np.uint32), ("at", np.uint32), ("match", np.int32)], align=True)
 Seekers = Annotated[Array, Elements(SEEKER)]
 
 NO_ROW = -1
@@ -34,7 +34,7 @@ def _line_up(slots: Slots, words: UInt64s, valid: Bytes, first: int, seekers: Se
     count = 0
     for row in range(first, min(first + len(seekers), len(words))):
         home = signed(mix(words[index(row)]) >> np.uint64(33)) * len(slots) >> 31
-        seekers[index(count)].row, seekers[index(count)].slot = row, home
+        seekers[index(count)].row, seekers[index(count)].at = row, home
         prefetch(slots, home)
         count += not len(valid) or valid[index(row)] != 0
     return count
@@ -43,7 +43,7 @@ def _line_up(slots: Slots, words: UInt64s, valid: Bytes, first: int, seekers: Se
 @routine
 def _move_on(slots: Slots, seekers: Seekers, place: int, row: int, at: int) -> None:
     following = (signed(at) + 1) * (signed(at) + 1 < len(slots))
-    seekers[index(place)].row, seekers[index(place)].slot = row, following
+    seekers[index(place)].row, seekers[index(place)].at = row, following
     prefetch(slots, following)
 
 
@@ -65,7 +65,7 @@ def insert(
         while seeking:
             tried, seeking = seeking, 0
             for place in range(tried):
-                row, at = seekers[place].row, seekers[place].slot
+                row, at = seekers[place].row, seekers[place].at
                 slot, word = slots[at], words[row]
                 is_free, is_same = slot.count == 0, (slot.count != 0) & (slot.word == word)
                 settles = is_free | is_same
@@ -92,7 +92,7 @@ def look_up(
         while seeking:
             tried, seeking = seeking, 0
             for place in range(tried):
-                row, at = seekers[place].row, seekers[place].slot
+                row, at = seekers[place].row, seekers[place].at
                 count, is_same = slots[at].count, slots[at].word == words[row]
                 last_rows[row], counts[row] = slots[at].row, count * is_same
                 _move_on(slots, seekers, seeking, row, at)
@@ -162,21 +162,21 @@ def list_pairs(
     seekers: Seekers,
 ) -> None:
     """List the pairs of some probe rows. A block of chains is followed one link at a time, so that
-    their loads overlap. A seeker's `slot` is then its place in the lists."""
+    their loads overlap."""
     pairs = 0
     for block in range(first, end, len(seekers)):
         seeking = 0
         for row in range(block, min(block + len(seekers), end)):
             seeker = seekers[index(seeking)]
-            seeker.row, seeker.match, seeker.slot = row, last_rows[index(row)], pairs
+            seeker.row, seeker.match, seeker.at = row, last_rows[index(row)], pairs
             seeking, pairs = seeking + (counts[index(row)] > 0), pairs + counts[index(row)]
         while seeking:
             tried, seeking = seeking, 0
             for place in range(tried):
-                row, match, at = seekers[place].row, seekers[place].match, seekers[place].slot
+                row, match, at = seekers[place].row, seekers[place].match, seekers[place].at
                 probe_rows[at], build_rows[at], link = row, match, earlier[index(match)]
                 seeker = seekers[index(seeking)]
-                seeker.row, seeker.match, seeker.slot = row, link, at + 1
+                seeker.row, seeker.match, seeker.at = row, link, at + 1
                 seeking += link != NO_ROW
 
 

@@ -60,7 +60,7 @@ def _expand_columns(work: Workspace, parent: Any, child: Any, frame: Any, levels
                 item = bitsets.start(parent, sibling.link)
                 bitsets.intersect(work.columns, rows, item, bitsets.start(frame, kept), words)
     frame.end_word = bitsets.start(frame, kept + 1)
-    return len(siblings) * (1 + words // 8)
+    return len(siblings) * bitsets.cost(parent)
 
 
 @routine

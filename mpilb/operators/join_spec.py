@@ -36,6 +36,7 @@ class JoinSpec:
         pairs: Sequence[KeyPair],
         *,
         cast_keys: Collection[str] = (),
+        never_null: Sequence[Collection[str]] = ((), ()),
     ) -> None:
         self.how = check_how(how)
         self.keys: list[list[KeyColumn]] = [[pair[side] for pair in pairs] for side in SIDES]
@@ -46,13 +47,13 @@ class JoinSpec:
             is_cast = pair.left.name in cast_keys or how in ("right", "full")
             kind = pair.common_type if is_cast else own
             names = pair.left.name, pair.right.name
-            nullable = is_cast or schemas[LEFT].field(pair.left.name).nullable
-            nullable |= pair.left.value_type != own
+            nullable = is_cast or pair.left.value_type != own or names[LEFT] not in never_null[LEFT]
             column = Column(pa.field(pair.left.name, kind, nullable), names)
             self.columns.setdefault(pair.left.name, column)
         self._key_names = list(self.columns)
         for side in SIDES if self.has_pairs else [LEFT]:
             keys = {self.columns[name].sources[side] for name in self._key_names}
+            is_padded = self.has_pairs and how in _KEEPS_UNMATCHED[1 - side]
             others = [field for field in schemas[side] if field.name not in keys]
             for field in others:
                 if pa.types.is_union(field.type):
@@ -61,7 +62,7 @@ class JoinSpec:
                 while name in self.columns:
                     name += "_right"
                 sources = (field.name, None) if side == LEFT else (None, field.name)
-                nullable = field.nullable or (how in _KEEPS_UNMATCHED[1 - side] and self.has_pairs)
+                nullable = field.name not in never_null[side] or is_padded
                 kind = plain_type(field.type)
                 self.columns[name] = Column(pa.field(name, kind, nullable), sources)
 
@@ -74,7 +75,7 @@ class JoinSpec:
         wanted = {*self._key_names, *names}
         self.columns = {name: column for name, column in self.columns.items() if name in wanted}
 
-    def carry_encoded(self, side: int, schema: pa.Schema) -> None:
+    def keep_codes(self, side: int, schema: pa.Schema) -> None:
         """Let a side's columns keep the dictionaries that they have in this schema."""
         for name, (field, sources) in self.columns.items():
             if name not in self._key_names and sources[side]:

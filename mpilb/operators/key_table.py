@@ -8,11 +8,13 @@ import pyarrow as pa
 
 from mpilb import kernels
 from mpilb.arrays.columns import Strings
+from mpilb.errors import JobError
 from mpilb.operators.keys import Keys
 
 _SLOTS_PER_ROW, _LEAST_SLOTS_PER_ROW = 2, 1.3
 _MOST_PLACES_PER_ROW = 8
 _BLOCK_ROWS = 1024
+_MOST_SEEDS = 20
 
 
 class Matches(NamedTuple):
@@ -50,6 +52,8 @@ class KeyTable:
         self._places = self._place_directly(keys) if self._keys is None else None
         self._keys = keys
         while self._places is None and not self._insert(keys):
+            if self._seed == _MOST_SEEDS:
+                raise JobError("two different keys have the same hash with every seed")
             self._seed, self._slots = self._seed + 1, self._slots[:0]
 
     def look_up(self, keys: Keys) -> Matches:
@@ -107,11 +111,15 @@ class KeyTable:
         self._earlier = np.pad(self._earlier[:first], (0, count - first), constant_values=-1)
         words = keys.words(self._seed)
         joining.insert(self._slots, self._earlier, words, keys.valid, first, self._seekers)
-        if keys.is_word or not (repeats := np.count_nonzero(self._earlier >= 0)):
-            return True
-        chained = Matches(self._earlier.clip(0), (self._earlier >= 0).astype(np.int32))
-        _keep_same(keys, keys, chained)
-        return bool(np.count_nonzero(chained.counts) == repeats)
+        return keys.is_word or _links_equal_keys(keys, self._earlier)
+
+
+def _links_equal_keys(keys: Keys, earlier: np.ndarray) -> bool:
+    """Checks each row against the one before it, as if it were a probe that had found that."""
+    links = Matches(earlier.clip(0), (earlier >= 0).astype(np.int32))
+    if count := np.count_nonzero(links.counts):
+        _keep_same(keys, keys, links)
+    return bool(np.count_nonzero(links.counts) == count)
 
 
 def _zeros(count: int, dtype: np.dtype[Any]) -> np.ndarray:

@@ -43,3 +43,13 @@ def test_lists_come_back_from_csv_as_json(tmp_path, parts):
     with joined(Csv(), tmp_path, batches).open(newline="", encoding="utf-8") as file:
         rows = [{name: json.loads(cell) for name, cell in r.items()} for r in csv.DictReader(file)]
     assert rows == [row for part in parts for row in part]
+
+
+def test_parquet_takes_text_however_each_batch_has_encoded_it(tmp_path):
+    plain = pa.array(["a", None])
+    columns = [plain.dictionary_encode(), plain, plain.dictionary_encode("encode")]
+    writer = Parquet().open(tmp_path / "part", pa.schema({"text": columns[0].type}))
+    for column in columns:
+        writer.write_batch(pa.record_batch({"text": column}))
+    writer.close()
+    assert pq.read_table(tmp_path / "part").equals(pa.table({"text": ["a", None] * 3}))

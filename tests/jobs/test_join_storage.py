@@ -44,3 +44,14 @@ def test_text_of_rows_that_were_left_out_is_not_in_the_file(cluster, tmp_path):
     join(tmp_path / "left.parquet", pa.table({"k": [700]}), on="k", output=output, cluster=cluster)
     [column] = pq.read_table(output, read_dictionary=["secret"])["secret"].chunks
     assert column.dictionary.to_pylist() == ["secret 1"]
+
+
+def test_long_text_that_travels_as_codes_stays_within_the_memory(tmp_path):
+    codes = pa.array(np.arange(200_000, dtype=np.int32) % 4)
+    text = pa.DictionaryArray.from_arrays(codes, [letter * 2000 for letter in "abcd"])
+    path = tmp_path / "left.parquet"
+    pq.write_table(pa.table({"k": np.arange(len(text)), "text": text}), path, store_schema=False)
+    options = {"output": tmp_path / "out", "format": "arrow", "workers": 1, "memory": "450MB"}
+    summary = join(path, pa.table({"k": [0]}), on="k", how="anti", **options)
+    assert summary["output_rows"] == len(text) - 1
+    assert summary["workers"][0]["peak_rss_bytes"] < 450e6

@@ -20,6 +20,13 @@ def keys_of(rows, columns):
     return encode_keys(batch, [pair_keys(f, f, (False, False), None, "lr").left for f in fields])
 
 
+def test_a_longer_key_does_not_cancel_against_a_smaller_first_byte():
+    keys, table = keys_of([(0, "2000000000"), (0, "10000000000"), (0, "1234567")], [1]), KeyTable()
+    table.extend(keys)
+    assert len(set(keys.hashes(0))) == 3
+    assert table.look_up(keys).last_rows.tolist() == [0, 1, 2]
+
+
 @given(ROWS.filter(len), ROWS, st.sampled_from([[0], [1], [0, 1]]), st.integers(1, 9))
 def test_hashes_that_collide_never_make_a_match(build, probe, columns, room):
     hashes = Keys.hashes
