@@ -75,3 +75,14 @@ def coalesced(
             pending, size_bytes, since_s = [], 0, time.monotonic()
     if pending:
         yield pa.concat_batches(pending) if len(pending) > 1 else pending[0]
+
+
+def within(batches: Iterable[pa.RecordBatch], rows: range) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """These rows, in batches, each with the number of its first."""
+    first = 0
+    for batch in batches:
+        if part := batch[max(rows.start - first, 0) : min(rows.stop - first, len(batch))]:
+            yield max(first, rows.start), part
+        first += len(batch)
+        if first >= rows.stop:
+            return

@@ -3,15 +3,16 @@
 import base64
 import functools
 import io
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mpilb.arrays.batches import decoded
+from mpilb.arrays.batches import decoded, within
 from mpilb.arrays.columns import compact, decode
 from mpilb.arrays.types import coded_type, is_text, plain_schema, plain_type, without_views
 from mpilb.formats.files import InputFile
@@ -26,13 +27,19 @@ _ROW_GROUP_BYTES = 16 * MB
 _WRITE_BATCH_ROWS = 1 << 14
 _SAMPLE_ROWS, _LEAST_REPEATS = 2048, 8
 _INTEGER_DIGITS = 18
+_MOST_SHARES = 4
 _LEAST_CODED_ROWS, _MOST_CODE_BYTES, _SAMPLE_GROUPS = 10_000, 3, 16
 _ARROW_SCHEMA = b"\x0cARROW:schema"  # as a footer spells this key
 
 
-class ParquetFile(TableFile):
-    """An extent is a run of row groups."""
+class _Place(NamedTuple):
+    """Some rows of a run of row groups."""
 
+    groups: list[int]
+    rows: range
+
+
+class ParquetFile(TableFile):
     def __init__(self, file: InputFile) -> None:
         require_seekable(file)
         self.file = file
@@ -52,11 +59,20 @@ class ParquetFile(TableFile):
         groups = ((number, rows) for number, rows in enumerate(self._group_rows) if rows)
         first = 0
         for numbers, rows in pack(groups, target_rows) if self.rows else ():
-            yield self.even_extent(numbers, first, first + rows, self.rows)
+            yield self.even_extent(_Place(numbers, range(rows)), first, first + rows, self.rows)
             first += rows
 
+    def shares(self, extent: Extent, count: int) -> list[Extent]:
+        """A row group can be read only from its start, so each share decodes those before it."""
+        count = min(count, _MOST_SHARES, extent.rows)
+        spans = itertools.pairwise(extent.rows * number // count for number in range(count + 1))
+        return [
+            extent._replace(place=extent.place._replace(rows=range(first, end)), rows=end - first)
+            for first, end in spans
+        ]
+
     def read(
-        self, place: list[int], columns: Sequence[str], batch_rows: int, *surveyed: Any
+        self, place: _Place, columns: Sequence[str], batch_rows: int, *surveyed: Any
     ) -> Iterator[pa.RecordBatch]:
         with self.file.open_arrow() as stream:
             reader = pq.ParquetFile(
@@ -68,8 +84,11 @@ class ParquetFile(TableFile):
             )
             # A batch cannot span row groups whose lists have dictionaries of their own.
             nested = any(pa.types.is_nested(self.schema.field(name).type) for name in columns)
-            for groups in [[group] for group in place] if nested else [place]:
-                yield from reader.iter_batches(batch_rows, groups, columns, use_threads=False)
+            runs = [[group] for group in place.groups] if nested else [place.groups]
+            batches = itertools.chain.from_iterable(
+                reader.iter_batches(batch_rows, run, columns, use_threads=False) for run in runs
+            )
+            yield from (batch for _, batch in within(batches, place.rows))
 
     def _has_only_views_to_restore(self) -> bool:
         """Whether the stored Arrow schema asks for views, which are slow to make and to undo,

@@ -46,6 +46,10 @@ class TableFile(ABC):
         self, place: Any, columns: Sequence[str], batch_rows: int, *surveyed: Any
     ) -> Iterator[pa.RecordBatch]: ...
 
+    def shares(self, extent: Extent, count: int) -> list[Extent]:
+        """Cut an extent further, even if that costs more in all, since workers would be idle."""
+        return [extent]
+
     def keeping_codes(self, columns: Collection[str]) -> Self:
         other = copy.copy(self)
         other.kept_coded = columns

@@ -113,7 +113,10 @@ class Tables(Source):
     def splits(self, workers: int) -> Iterator[tuple[list[Extent], int]]:
         target, row_bytes = split_bytes(self.size_bytes, workers), self._row_bytes
         rows = int(target / row_bytes) + 1
-        extents = (extent for table in self._tables for extent in table.extents(rows))
+        extents = [extent for table in self._tables for extent in table.extents(rows)]
+        if (shares := workers // max(len(extents), 1)) > 1:
+            cuts = (e.table.shares(e, min(shares, e.rows // rows + 1)) for e in extents)
+            extents = list(itertools.chain.from_iterable(cuts))
         return pack(((extent, int(extent.rows * row_bytes)) for extent in extents), target)
 
     def survey(self) -> Survey | None:

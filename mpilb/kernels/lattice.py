@@ -14,47 +14,43 @@ import numpy as np
 
 from mpilb.kernels.jit import Array, Elements, Int32s, Int64s, UInt32s, routine
 from mpilb.kernels.machine import LANES, low_bits
-from mpilb.kernels.workspace import FLAT, LOOKUP_BITS, MASK, MASKS, MAX_DEPTH, Masks, record
+from mpilb.kernels.workspace import (
+    CHILD,
+    CURSOR_FIELDS,
+    FLAT,
+    FRAME_FIELDS,
+    LOOKUP_BITS,
+    MASK,
+    MASKS,
+    MAX_DEPTH,
+    Children,
+    Masks,
+    record,
+)
 
 MAX_MASK_ITEMS = 63
 """Bit 0 stands for every item that was left out."""
 
 FRAME = record(
-    form=np.int64,
-    first_child=np.int64,
-    next_child=np.int64,
-    end_child=np.int64,
-    first_mask=np.int64,
-    end_mask=np.int64,
+    **FRAME_FIELDS,
     end_row=np.int64,
     end_occurrence=np.int64,
-    first_word=np.int64,
-    end_word=np.int64,
-    words=np.int64,  # in each of its columns
     first_label=np.int64,
     end_label=np.int64,
     members=np.int64,
     support=np.int64,
     live=np.int64,  # the bits of the candidates and witnesses
 )
-# `item` is the child's step in a path. `link` is the start of its occurrences, or its bit.
-CHILD = record(item=np.uint32, support=np.uint32, link=np.uint32)
 CURSOR = record(
-    min_count=np.int64,
-    min_length=np.int64,
-    max_length=np.int64,
+    **CURSOR_FIELDS,
     maximal=np.int64,
     top_k=np.int64,  # or 0
     bound=np.int64,  # the least count that is still wanted
     owner=np.int64,  # the rank whose best sets are being sought
     best=np.int64,  # how many counts its heap holds
-    root=np.int64,
-    depth=np.int64,
-    found=np.int64,
 )
 
 Frames = Annotated[Array, Elements(FRAME)]
-Children = Annotated[Array, Elements(CHILD)]
 Cursors = Annotated[Array, Elements(CURSOR)]
 
 

@@ -28,32 +28,21 @@ def record(**fields: type) -> np.dtype[np.void]:
     return np.dtype(list(fields.items()), align=True)
 
 
-FRAME = record(
-    form=np.int64,
-    first_child=np.int64,
-    next_child=np.int64,
-    end_child=np.int64,
-    first_mask=np.int64,
-    end_mask=np.int64,
-    end_node=np.int64,
-    first_word=np.int64,
-    end_word=np.int64,
-    words=np.int64,  # in each of its columns
-    perfect=np.int64,
+# What a frame and the cursor have in every search. `words` is the length of a column.
+FRAME_FIELDS = dict.fromkeys(["form", "first_child", "next_child", "end_child"], np.int64)
+FRAME_FIELDS |= dict.fromkeys(
+    ["first_mask", "end_mask", "first_word", "end_word", "words"], np.int64
 )
-# By the form of its parent's database, a child's link is the start of its occurrences, the head of
-# its chain of tree nodes, its bit, or the number of its column.
+CURSOR_FIELDS = dict.fromkeys(["min_count", "min_length", "max_length"], np.int64)
+CURSOR_FIELDS |= dict.fromkeys(["root", "depth", "found"], np.int64)
+
+FRAME = record(**FRAME_FIELDS, end_node=np.int64, perfect=np.int64)
+# A child's item is its step in a path. By the form of its parent's database, its link is the start
+# of its occurrences, the head of its chain of tree nodes, its bit, or the number of its column.
 CHILD = record(item=np.uint32, support=np.uint32, link=np.uint32)
 NODE = record(item=np.uint32, weight=np.uint32, parent=np.uint32, same_item=np.uint32)
 MASK = record(bits=np.int64, weight=np.int64)
-CURSOR = record(
-    min_count=np.int64,
-    min_length=np.int64,
-    max_length=np.int64,
-    root=np.int64,
-    depth=np.int64,
-    found=np.int64,
-)
+CURSOR = record(**CURSOR_FIELDS)
 
 Frames = Annotated[Array, Elements(FRAME)]
 Children = Annotated[Array, Elements(CHILD)]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mpilb.arrays.batches import coalesced
+from mpilb.arrays.batches import coalesced, within
 from mpilb.memory import MB
 from mpilb.operators import spill
 from mpilb.operators.join_index import Index, IndexCache, index_bytes, loads
@@ -114,7 +114,8 @@ class Joiner:
     ) -> Iterator[pa.RecordBatch]:
         spec, side = self._spec, 1 - work.build
         marks = np.zeros(len(index) if work.build_alone else 0, np.bool_)
-        for number, (first, batch) in enumerate(_within(probe.read(0), work.probe_rows)):
+        batches = coalesced(probe.read(0), _PROBE_BATCH_BYTES)
+        for number, (first, batch) in enumerate(within(batches, work.probe_rows)):
             self._unit.check()
             matches, done = index.look_up(batch, spec.keys[side]), None
             runs = index.pairs(batch, matches) if work.pairs else ()
@@ -169,14 +170,3 @@ class Joiner:
             pieces.append(work._replace(pairs=False, probe_alone=False))
         self._unit.divide(self._as_piece(done), map(self._as_piece, pieces))
         return True
-
-
-def _within(batches: Iterable[pa.RecordBatch], rows: range) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """These rows, in batches, each with the number of its first."""
-    first = 0
-    for batch in coalesced(batches, _PROBE_BATCH_BYTES):
-        if part := batch[max(rows.start - first, 0) : min(rows.stop - first, len(batch))]:
-            yield max(first, rows.start), part
-        first += len(batch)
-        if first >= rows.stop:
-            return

@@ -230,6 +230,14 @@ def test_a_job_that_reads_in_another_encoding_is_another_job(tmp_path, source):
     assert digest("cp1252") == digest("cp1252") != digest("cp850")
 
 
+@pytest.mark.parametrize("workers", [1, 3, 50])
+def test_one_row_group_is_shared_between_workers(tmp_path, workers):
+    pq.write_table(TABLE, tmp_path / "t.parquet")
+    source = Tables(tmp_path / "t.parquet")
+    assert len(list(source.splits(workers))) == min(workers, 4)
+    assert read(source, workers).equals(TABLE)
+
+
 def test_hdf5_of_other_programs(tmp_path):
     with h5py.File(tmp_path / "records.h5", "w") as file:
         file["table"] = np.array([(1, b"ab"), (2, b"c")], [("k", ">i4"), ("name", "S2")])
