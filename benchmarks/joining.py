@@ -36,9 +36,7 @@ def duckdb_arrow_join(left, right, left_key, right_key, target):
     with duckdb.connect(config={"preserve_insertion_order": False}) as db:
         for name, path in {"l": left, "r": right}.items():
             db.register(name, pa.ipc.open_file(pa.memory_map(str(path))).read_all())
-        query = (
-            f"SELECT l.*, r.* EXCLUDE ({right_key}) FROM l JOIN r ON l.{left_key} = r.{right_key}"
-        )
+        query = f"SELECT l.*, r.v AS v_right FROM l JOIN r ON l.{left_key} = r.{right_key}"
         batches = db.sql(query).to_arrow_reader()
         with pa.ipc.new_file(f"{target}/all.arrow", batches.schema) as writer:
             for batch in batches:

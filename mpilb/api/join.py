@@ -154,7 +154,8 @@ def _join_split(
     def read(_chunk: int) -> Iterable[pa.RecordBatch]:
         return source.read(split, *surveyed)
 
-    sides = {side: _rows(unit, build, 0, side), 1 - side: Rows(read, unit.run.size_bytes)}
+    in_order = sorted(build, key=lambda shard: shard.index)  # as the probes may be too
+    sides = {side: _rows(unit, in_order, 0, side), 1 - side: Rows(read, unit.run.size_bytes)}
     yield empty(spec.schema)
     yield from Joiner(unit, spec, partial(_Piece, split)).join([sides[LEFT], sides[RIGHT]], work)
 

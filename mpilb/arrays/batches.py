@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from mpilb.arrays.columns import canonical, decode, take
+from mpilb.arrays.columns import canonical, decode, take, whole
 from mpilb.arrays.types import plain_schema
 from mpilb.errors import InputError
 
@@ -53,8 +53,7 @@ def concatenate(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
 
 
 def combined(table: pa.Table) -> pa.RecordBatch:
-    columns = [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table]
-    return pa.RecordBatch.from_arrays(columns, schema=table.schema)
+    return pa.RecordBatch.from_arrays(list(map(whole, table)), schema=table.schema)
 
 
 def coalesced(

@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 from mpilb import kernels
 from mpilb.arrays.types import has_offsets, plain_type
 
+_GLANCE_ROWS = 1 << 14
+
 
 class Strings(NamedTuple):
     """String `n` is `text[offsets[n] : offsets[n + 1]]`. Both are views of Arrow's buffers."""
@@ -39,6 +41,11 @@ def take(column: pa.Array, rows: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(column.type, len(rows), [valid, pa.py_buffer(ends), taken[:size]])
 
 
+def whole(column: pa.ChunkedArray) -> pa.Array:
+    """Arrow's `combine_chunks` would copy even a single one."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def decode(column: pa.Array) -> pa.Array:
     """As its `plain_type`."""
     if pa.types.is_run_end_encoded(column.type):
@@ -52,9 +59,11 @@ def decode(column: pa.Array) -> pa.Array:
 def compact(column: pa.DictionaryArray) -> pa.DictionaryArray:
     """Without the dictionary's unused values, which may be those of rows that were left out."""
     used = np.zeros(len(column.dictionary), np.bool_)
-    used[column.indices.drop_null().to_numpy()] = True
-    if used.all():
-        return column
+    indices = column.indices.drop_null().to_numpy()
+    for first in range(0, len(indices), _GLANCE_ROWS):
+        used[indices[first : first + _GLANCE_ROWS]] = True
+        if len(used) < _GLANCE_ROWS and used.all():
+            return column
     codes = pa.array(used.cumsum() - used, column.indices.type).take(column.indices)
     return pa.DictionaryArray.from_arrays(codes, column.dictionary.filter(used), safe=False)
 

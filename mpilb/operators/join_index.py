@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpilb.arrays.batches import combined, take_rows
+from mpilb.arrays.columns import take, whole
 from mpilb.arrays.types import has_offsets
 from mpilb.memory import MB
 from mpilb.operators.join_spec import Partners
@@ -42,6 +43,7 @@ class Index:
         self._rows = pa.table({})
         self._table = KeyTable()
         self._row_bytes = 0, 0
+        self._loose: dict[str, int] = {}
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -49,7 +51,7 @@ class Index:
     @property
     def loose_bytes(self) -> int:
         """Of the columns that may yet have to be copied into one piece."""
-        return sum(column.nbytes for column in self._rows if column.num_chunks > 1)
+        return sum(self._loose.values())
 
     def extend(self, batches: list[pa.RecordBatch]) -> None:
         """Takes the batches out of the list, so that their memory is free as soon as it can be."""
@@ -58,8 +60,9 @@ class Index:
         self._rows = pa.Table.from_batches([*self._rows.to_batches(), *filter(len, batches)])
         batches.clear()
         names = list(dict.fromkeys(key.name for key in self._key_columns))
-        self._combine(names)
         self._row_bytes = _row_bytes(self._rows)
+        columns = zip(self._rows.column_names, self._rows.columns, strict=True)
+        self._loose = {name: column.nbytes for name, column in columns if column.num_chunks > 1}
         self._table.extend(encode_keys(combined(self._rows.select(names)), self._key_columns))
 
     def look_up(self, batch: pa.RecordBatch, columns: Sequence[KeyColumn]) -> Matches:
@@ -88,18 +91,18 @@ class Index:
             yield combined(self._rows.slice(row, step)), marks[row : row + step]
 
     def _partners(self, numbers: np.ndarray) -> Partners:
-        if any(column.num_chunks > 1 for column in self._rows):
-            first, last = int(numbers.min()), int(numbers.max())
-            if last - first < _MOST_SPAN_PER_ROW * len(numbers):
-                return Partners(combined(self._rows[first : last + 1]), numbers - first)
-            self._combine(self._rows.column_names)
-        return Partners(combined(self._rows), numbers)
+        first, last = int(numbers.min()), int(numbers.max())
+        if last - first < _MOST_SPAN_PER_ROW * len(numbers):
+            near, places = self._rows[first : last + 1], numbers - first
+            return Partners(near.schema, lambda name: take(whole(near[name]), places))
+        return Partners(self._rows.schema, lambda name: take(self._whole(name), numbers))
 
-    def _combine(self, names: Iterable[str]) -> None:
-        for name in names:
-            number = self._rows.schema.get_field_index(name)
-            [column] = combined(self._rows.select([number]))
+    def _whole(self, name: str) -> pa.Array:
+        number = self._rows.schema.get_field_index(name)
+        column = whole(self._rows[number])
+        if self._loose.pop(name, None) is not None:
             self._rows = self._rows.set_column(number, self._rows.field(number), column)
+        return column
 
 
 def _single_pairs(matches: Matches, room: int) -> Iterator[Run]:

@@ -1,13 +1,11 @@
 """What a join compares and which columns come out of it."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpilb.arrays.columns import take
 from mpilb.arrays.types import plain_type
 from mpilb.errors import InputError
 from mpilb.operators.key_casts import convert
@@ -96,17 +94,14 @@ class JoinSpec:
         """Put probe rows beside their matches."""
         columns = []
         for field, sources in self.columns.values():
-            side = (
-                RIGHT if sources[LEFT] is None or (self.how == "right" and sources[RIGHT]) else LEFT
-            )
+            side = RIGHT if not sources[LEFT] or (self.how == "right" and sources[RIGHT]) else LEFT
             # Equal keys of one type are the same, so the probe's save a lookup. Zeros have signs.
             if all(sources) and not pa.types.is_floating(field.type):
-                kinds = {
-                    rows.schema.field(sources[probe]).type,
-                    partners.type_of(sources[1 - probe]),
-                }
-                side = probe if kinds == {field.type} else side
-            values = rows[sources[side]] if side == probe else partners.take(sources[side])
+                ours = rows.schema.field(sources[probe]).type
+                if ours == partners.schema.field(sources[1 - probe]).type == field.type:
+                    side = probe
+            name = str(sources[side])
+            values = rows[name] if side == probe else partners.take(name)
             columns.append(self._as_output(values, field, side))
         return pa.RecordBatch.from_arrays(columns, schema=self.schema)
 
@@ -131,14 +126,8 @@ class JoinSpec:
 class Partners(NamedTuple):
     """Rows of the build side, of which only the columns that are asked for are copied."""
 
-    rows: pa.RecordBatch
-    numbers: np.ndarray
-
-    def type_of(self, name: str | None) -> pa.DataType:
-        return self.rows.schema.field(name).type
-
-    def take(self, name: str | None) -> pa.Array:
-        return take(self.rows[name], self.numbers)
+    schema: pa.Schema
+    take: Callable[[str], pa.Array]
 
 
 def check_how(how: How) -> How:

@@ -41,7 +41,7 @@ class KeyTable:
 
     def __init__(self) -> None:
         self._earlier = np.empty(0, np.int32)  # for each row, the one before it with the same key
-        self._keys: Keys | None = None
+        self._known: Keys | None = None  # where they are more than the words in the slots
         self._places: np.ndarray | None = None
         self._slots = np.empty(0, kernels.joining.SLOT)
         self._seekers = np.empty(_BLOCK_ROWS, kernels.joining.SEEKER)
@@ -49,8 +49,9 @@ class KeyTable:
 
     def extend(self, keys: Keys) -> None:
         """`keys` start with those that it has already."""
-        self._places = self._place_directly(keys) if self._keys is None else None
-        self._keys = keys
+        is_new = self._places is None and not len(self._slots)
+        self._places = self._place_directly(keys) if is_new else None
+        self._known = None if keys.is_word else keys
         while self._places is None and not self._insert(keys):
             if self._seed == _MOST_SEEDS:
                 raise JobError("two different keys have the same hash with every seed")
@@ -60,10 +61,11 @@ class KeyTable:
         matches, joining = Matches(*np.zeros((2, len(keys)), np.int32)), kernels.joining
         if self._places is not None:
             joining.look_up_directly(self._places, self._least, keys.words(), keys.valid, *matches)
-        elif self._keys is not None:
+        elif len(self._slots):
             words = keys.words(self._seed)
             joining.look_up(self._slots, words, keys.valid, *matches, self._seekers)
-            _keep_same(self._keys, keys, matches)
+            if self._known is not None:
+                _keep_same(self._known, keys, matches)
         return matches
 
     def pairs(self, matches: Matches, room: int) -> Iterator[Run]:
@@ -130,7 +132,7 @@ def _zeros(count: int, dtype: np.dtype[Any]) -> np.ndarray:
 
 
 def _keep_same(known: Keys, keys: Keys, matches: Matches) -> None:
-    for ours, theirs in () if keys.is_word else zip(known.columns, keys.columns, strict=True):
+    for ours, theirs in zip(known.columns, keys.columns, strict=True):
         if isinstance(ours, Strings) and isinstance(theirs, Strings):
             kernels.joining.keep_same_strings(*ours, *theirs, *matches)
         else:
