@@ -9,7 +9,7 @@ import pyarrow as pa
 from mpilb.api.options import check_whole
 from mpilb.api.program import batches_of
 from mpilb.errors import InputError
-from mpilb.formats.lines import MOST_SPLIT_BYTES
+from mpilb.formats.lines import USUAL_SPLIT_BYTES
 from mpilb.formats.source import Source
 
 _MOST_SPLITS = 1_000_000
@@ -27,7 +27,7 @@ class Generated(Source):
 
     def splits(self, workers: int) -> Iterator[tuple[int, int]]:
         """Their sizes are not known, so later stages plan as for the splits of a large file."""
-        return ((number, MOST_SPLIT_BYTES) for number in range(self.count))
+        return ((number, USUAL_SPLIT_BYTES) for number in range(self.count))
 
     def read(self, split: int, *surveyed: Any) -> Iterator[pa.RecordBatch]:
         return batches_of(self.function(split))

@@ -7,7 +7,7 @@ tiled         the same, but rows that have arrived are joined while others are o
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -161,6 +161,7 @@ def _join_split(
 
 
 def _rows(unit: Unit, shards: list[Shard], partition: int, name: Any) -> Rows:
+    @cache
     def read(chunk: int) -> Partition:
         return unit.job.inputs.partition(shards[chunk:], partition, unit.check)
 

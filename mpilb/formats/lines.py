@@ -12,16 +12,18 @@ from mpilb.formats.source import Source, Survey
 from mpilb.formats.text import Edge, TextFile, TextRange, check_encoding, read_records, scan_quotes
 from mpilb.memory import MB
 
-LEAST_SPLIT_BYTES, MOST_SPLIT_BYTES = MB, 32 * MB
-_SPLITS_PER_WORKER = 6
+LEAST_SPLIT_BYTES, USUAL_SPLIT_BYTES, _MOST_SPLIT_BYTES = MB, 32 * MB, 128 * MB
+_SPLITS_PER_WORKER, _LARGE_SPLITS_PER_WORKER = 6, 24
 _COMPRESSION_RATIO = 4
 
 T = TypeVar("T")
 
 
 def split_bytes(total_bytes: int, workers: int) -> int:
-    share = total_bytes // (_SPLITS_PER_WORKER * workers)
-    return min(max(share, LEAST_SPLIT_BYTES), MOST_SPLIT_BYTES)
+    """Past the usual size they grow only slowly, for a shuffle's sake: each reader opens each."""
+    usual = min(total_bytes // (_SPLITS_PER_WORKER * workers), USUAL_SPLIT_BYTES)
+    large = min(total_bytes // (_LARGE_SPLITS_PER_WORKER * workers), _MOST_SPLIT_BYTES)
+    return max(usual, large, LEAST_SPLIT_BYTES)
 
 
 def pack(parts: Iterable[tuple[T, int]], target_bytes: int) -> Iterator[tuple[list[T], int]]:
