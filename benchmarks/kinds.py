@@ -36,7 +36,7 @@ CASES = [
     ("BMS1", "maximal", 3),
 ]
 ALGORITHMS = "fpgrowth", "eclat", "ista"
-LEAST_RATIO, FROM_PEER_S, MOST_PEER_S = 2, 2, 40
+LEAST_RATIO, FROM_PEER_S, MOST_PEER_S = 2, 2, 20
 TOP_K_TARGET_S, RULES_TARGET_S = 10, 0.3
 
 

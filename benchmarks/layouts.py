@@ -25,7 +25,7 @@ from mpilb.api.store import Store
 from mpilb.jobs import mine, rules
 
 import harness
-from kinds import fastest_peer
+from kinds import MOST_PEER_S, fastest_peer
 
 SIZES = 1, 10
 FILES = 500
@@ -224,7 +224,10 @@ def main(*words):
                     rows, *times = measure(shape, form, size, folder, cluster)
                     cells += times
                     shutil.rmtree(folder)
-                harness.row(name, *cells, cells[-1] / cells[-2], f"{rows:,}")
+                cells.append(cells[-1] / cells[-2])
+                if cells[-2] == MOST_PEER_S:  # pyfim was stopped.
+                    cells[-2:] = f"over {MOST_PEER_S}", f"over {cells[-1]:.1f}"
+                harness.row(name, *cells, f"{rows:,}")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 import harness
 
 ALGORITHMS = "eclat", "fpgrowth"
+SPARK_PARTITIONS = 64  # With few, it takes far longer to build its trees.
 
 
 def run_pyfim(algorithm, source, min_count, target):
@@ -38,16 +39,22 @@ def run_spark(source, min_count, baskets, target):
     from pyspark.ml.fpm import FPGrowth
     from pyspark.sql import functions as f
 
-    lines = harness.spark().read.text(source).select(f.split("value", " ").alias("items")).cache()
-    miner = FPGrowth(minSupport=(int(min_count) - 0.5) / int(baskets), numPartitions=16)
+    lines = harness.spark().read.text(source).repartition(SPARK_PARTITIONS)
+    lines = lines.select(f.split("value", " ").alias("items")).cache()
+    miner = FPGrowth(
+        minSupport=(int(min_count) - 0.5) / int(baskets), numPartitions=SPARK_PARTITIONS
+    )
     found = miner.fit(lines).freqItemsets
     found.select(f.array_sort("items").alias("items"), f.col("freq").alias("count")).write.parquet(
         target
     )
 
 
-def run_rusket(method, source, min_count, baskets, target):
-    """Polars parses the text, and rusket gets whole numbers through its streaming interface."""
+def run_rusket(source, min_count, baskets, target):
+    """Polars parses the text, and rusket gets whole numbers through its streaming interface.
+
+    Its Eclat is more than twenty times slower on these baskets.
+    """
     import polars as pl
     import rusket
 
@@ -55,7 +62,7 @@ def run_rusket(method, source, min_count, baskets, target):
     items = lists.values.cast(pa.int32()).to_numpy()
     miner = rusket.FPMiner(int(items.max()) + 1)
     miner.add_chunk(pc.list_parent_indices(lists).to_numpy(), items)
-    found = miner.mine((int(min_count) - 0.5) / int(baskets), method=method)
+    found = miner.mine((int(min_count) - 0.5) / int(baskets), method="fpgrowth")
     counts = (found["support"] * int(baskets)).round().astype(int)
     sets = [sorted(map(str, each)) for each in found["itemsets"]]
     pq.write_table(pa.table({"items": sets, "count": counts}), target)
@@ -99,12 +106,12 @@ def compare(source, min_count, folder):
 
 
 def others(folder):
-    source, min_count, baskets = quest(1), 100, 10**6
+    source, min_count, baskets = quest(1), 500, 10**6
     ours = harness.mpilb("mine", source, "--min-count", min_count, "-o", folder / "ours.parquet")
     harness.header(f"{ours['output_rows']:,} itemsets", "Seconds", "Ratio")
     harness.row("mpilb", ours["wall"], 1.0)
-    for name in ("spark", "rusket eclat", "rusket fpgrowth"):
-        seconds = peer(*name.split(), source, min_count, baskets, folder / name)
+    for name in ("spark", "rusket"):
+        seconds = peer(name, source, min_count, baskets, folder / name)
         assert answer(folder / name, baskets) == answer(folder / "ours.parquet", baskets), name
         harness.row(name, seconds, seconds / ours["wall"])
 
