@@ -2,7 +2,7 @@
 
 python benchmarks/mining.py                    the paper's workload, generated
 python benchmarks/mining.py FILE:MIN_COUNT...  any files of baskets
-python benchmarks/mining.py others             a million baskets, beside Spark and rusket
+python benchmarks/mining.py others             beside Spark and rusket, at sizes that they finish
 python benchmarks/mining.py large              100 million baskets in 1 GB a worker
 """
 
@@ -80,7 +80,9 @@ def peer(*arguments):
 
 
 def quest(millions):
-    return harness.generated(f"quest-{millions}m.dat", "baskets", "--baskets", millions * 10**6)
+    return harness.generated(
+        f"quest-{millions}m.dat", "baskets", "--baskets", round(millions * 10**6)
+    )
 
 
 def compare(source, min_count, folder):
@@ -106,14 +108,14 @@ def compare(source, min_count, folder):
 
 
 def others(folder):
-    source, min_count, baskets = quest(1), 500, 10**6
-    ours = harness.mpilb("mine", source, "--min-count", min_count, "-o", folder / "ours.parquet")
-    harness.header(f"{ours['output_rows']:,} itemsets", "Seconds", "Ratio")
-    harness.row("mpilb", ours["wall"], 1.0)
-    for name in ("spark", "rusket"):
+    harness.header("Peer", "Baskets", "Itemsets", "mpilb, s", "Peer, s", "Ratio")
+    for name, millions, min_count in [("rusket", 1, 100), ("spark", 0.1, 50)]:
+        source, baskets, target = quest(millions), round(millions * 10**6), folder / "ours.parquet"
+        ours = harness.mpilb("mine", source, "--min-count", min_count, "-o", target)
         seconds = peer(name, source, min_count, baskets, folder / name)
-        assert answer(folder / name, baskets) == answer(folder / "ours.parquet", baskets), name
-        harness.row(name, seconds, seconds / ours["wall"])
+        assert answer(folder / name, baskets) == answer(target, baskets), f"{name} disagrees"
+        sizes = f"{baskets:,} at {min_count}", f"{ours['output_rows']:,}"
+        harness.row(name, *sizes, ours["wall"], seconds, seconds / ours["wall"])
 
 
 def large(folder):
