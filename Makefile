@@ -31,6 +31,7 @@ chaos: $(VENV)/has-test
 
 benchmark: $(VENV)/has-benchmark
 	$(BIN)/python benchmarks/mining.py
+	$(BIN)/python benchmarks/joining.py
 	$(BIN)/python benchmarks/samples.py wordcount
 	$(BIN)/python benchmarks/samples.py sort
 

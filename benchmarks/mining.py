@@ -71,7 +71,7 @@ def run_rusket(source, min_count, baskets, target):
 def answer(path, baskets):
     """pyfim leaves out the sets that are in every basket, so they are not compared."""
     table = pq.read_table(path, filters=pc.field("count") < baskets)
-    sets = pc.binary_join(table["items"], " ")
+    sets = pc.binary_join(table["items"].cast(pa.list_(pa.string())), " ")
     return pa.table({"set": sets, "n": table["count"]}).sort_by("set").columns
 
 

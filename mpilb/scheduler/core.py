@@ -205,6 +205,7 @@ class Scheduler:
 
     def _blame(self, unit: Unit) -> None:
         self._deaths[unit] += 1
+        unit.is_suspect = True
         if self._deaths[unit] == MOST_DEATHS_PER_UNIT:
             self._fail(
                 f"{self._describe(unit)} has killed {MOST_DEATHS_PER_UNIT} workers. "

@@ -32,6 +32,7 @@ class Unit:
     wanted: bool = True
     is_piece: bool = False  # whose size is only that of the unit that it is part of
     moved: bool = False
+    is_suspect: bool = False  # of having killed a worker
 
 
 @dataclass(slots=True)

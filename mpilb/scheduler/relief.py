@@ -40,7 +40,7 @@ def _needs_backup(attempt: Attempt, helper: Worker, roster: Roster, pace: Pace) 
     unit, rank = attempt.unit, attempt.worker.rank
     if len(roster.attempts_at(unit)) > 1 or not pace.knows(unit.stage) or unit.is_piece:
         return False
-    if not roster.can_start(unit):
+    if unit.is_suspect or not roster.can_start(unit):  # A suspect gets one worker at a time.
         return False
     elapsed_s, usual_s = pace.elapsed_s(rank), pace.seconds(unit.stage, unit.size_bytes, rank)
     helper_s = pace.seconds(unit.stage, unit.size_bytes, helper.rank)
